@@ -1,0 +1,25 @@
+PYTHON ?= python3
+CORES ?= all
+BIN := .venv/bin
+
+.PHONY: demo setup test lint
+
+demo: setup
+	$(BIN)/snakemake --cores $(CORES) --quiet rules host progress
+	@$(BIN)/python scripts/summary.py config.yaml
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml envs/requirements.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tokenmill needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable '.[dev]'
+	@touch $@
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

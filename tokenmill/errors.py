@@ -1,0 +1,50 @@
+"""Mistakes that the user can mend, as opposed to bugs of ours."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+PREFIX = "Error: "
+
+
+class UserError(Exception):
+    """Shown without a traceback, so the message must name the file, row or key, the cause and the remedy."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """Return a sentence with the valid name nearest to `name`, or with all of them when none is near."""
+    by_folded = {option.casefold(): option for option in sorted(valid)}
+    if near := difflib.get_close_matches(name.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[near[0]]!r}?"
+    options = list(by_folded.values())
+    if not options:
+        return "There are none."
+    return f"There are: {', '.join(options[:20])}{', ...' if len(options) > 20 else '.'}"
+
+
+def first_line(error: BaseException) -> str:
+    """Return the part of a library's error that states the cause."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+class Problems:
+    """Gathers mistakes, so that one attempt reports all of them."""
+
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    def add(self, where: str, what: str) -> None:
+        self.found.append(f"{where}: {what}" if where else what)
+
+    @contextmanager
+    def at(self, where: str) -> Iterator[None]:
+        try:
+            yield
+        except (UserError, OSError) as error:
+            self.add(where, str(error))
+
+    def report(self, origin: str) -> None:
+        if len(self.found) == 1:
+            raise UserError(f"{origin}: {self.found[0]}")
+        if self.found:
+            raise UserError(f"{origin} has {len(self.found)} problems:" + "".join(f"\n  - {p}" for p in self.found))

@@ -1,0 +1,29 @@
+"""What this machine can compute on."""
+
+from typing import Any
+
+import torch
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Tell whether bf16 runs in hardware. torch accepts it anywhere, but with AVX2 alone it is 7x slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities()
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def describe(device: torch.device) -> dict[str, Any]:
+    """Return what must be equal, beside the inputs and the precision, for two runs to give the same bits."""
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.cpu.get_capabilities()["cpu_name"]
+    return {
+        "device": device.type,
+        "hardware": name,
+        "instructions": torch.backends.cpu.get_cpu_capability(),
+        "threads": torch.get_num_threads(),
+        "torch": str(torch.__version__),
+    }

@@ -1,0 +1,43 @@
+"""Where every file lies, relative to the working directory.
+
+Rules format these patterns with wildcards and jobs with names, so the two cannot disagree.
+"""
+
+from pathlib import Path
+
+LOCK = Path("tokenmill.lock")
+LOGS = Path("logs")
+
+# Safe to delete between runs, except that `retired` may hold results worth keeping.
+STATE = Path(".tokenmill")
+PLANS = STATE / "plans"
+SCANS = STATE / "scans.json"
+RETIRED = STATE / "retired"
+RETIRED_FLAG = str(STATE / "retire.done")
+
+FETCHED = "results/fetched/{folder}"
+PARTS = "results/split/{source}/{file}"
+CLASSIFIER = "results/classifiers/{classifier}"
+PREPARED = "results/prepared/{classifier}.json"
+SAMPLE = "results/prepared/{classifier}.sample"
+SCORED = "results/scored/{source}/{classifier}/{shard}.parquet"
+TOP = "results/top/{dataset}/{source}.json"
+PACKED = "results/packed/{dataset}"
+CHUNK = PACKED + "/{split}/{source}.{shard}.bin"
+RECORD = PACKED + "/{split}/{source}.{shard}.parquet"
+INDEX = PACKED + "/{split}/index.json"
+MANIFEST = PACKED + "/dataset.json"
+TOKENIZER = PACKED + "/tokenizer"
+CHECKPOINT = "results/checkpoints/{model}/final"
+LIVE_LOSSES = "logs/train/{model}.csv"
+MODEL = "results/models/{model}"
+
+SPLITS = ("train", "val")
+
+NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
+# No dots, so that `{source}.{shard}` can be read in only one way.
+SHARD_NAME = r"[A-Za-z0-9_-]+"
+
+
+def path(pattern: str, **names: str) -> Path:
+    return Path(pattern.format(**names))

@@ -1,0 +1,84 @@
+"""Files that we store: they appear whole or not at all, and they say which version of their format they hold."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from tokenmill.errors import UserError
+
+PARQUET_KEY = b"tokenmill"
+
+
+def canonical(value: object) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+def digest(text: str) -> str:
+    return xxhash.xxh3_128_hexdigest(text.encode(errors="surrogateescape"))
+
+
+def _beside(target: Path) -> Path:
+    # Readers of a parquet folder skip names with a leading dot. The random part keeps two copies of a job apart.
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target.with_name(f".{target.name}.{uuid.uuid4().hex[:12]}.tmp")
+
+
+@contextmanager
+def new_file(target: Path) -> Iterator[Path]:
+    """Yield a path to write, which becomes `target` if the block ends without an error."""
+    draft = _beside(target)
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(target: Path) -> Iterator[Path]:
+    """Yield an empty folder, which replaces `target` if the block ends without an error."""
+    draft, previous = _beside(target), _beside(target)
+    draft.mkdir()
+    try:
+        yield draft
+        if target.exists():
+            target.rename(previous)
+        draft.rename(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(previous, ignore_errors=True)
+
+
+def write_json(target: Path, value: object) -> None:
+    with new_file(target) as draft:
+        draft.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path, version: int | None = None) -> dict[str, Any]:
+    """Read a JSON object. With `version`, it is one of ours and may not be newer than that."""
+    try:
+        value = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise UserError(f"{path} does not hold a JSON object.")
+    return value if version is None else _checked(value, version, path)
+
+
+def parquet_notes(metadata: Mapping[bytes, bytes] | None, version: int, path: Path) -> dict[str, Any]:
+    """Return what a stage noted in the footer of a parquet file."""
+    return _checked(json.loads((metadata or {}).get(PARQUET_KEY, b"{}")), version, path)
+
+
+def _checked(value: dict[str, Any], version: int, path: Path) -> dict[str, Any]:
+    if not isinstance(value.get("version"), int):
+        raise UserError(f"{path} has no format version, so tokenmill did not write it. Delete it and run again.")
+    if value["version"] > version:
+        raise UserError(f"{path} has format version {value['version']}; this tokenmill reads {version}. Upgrade it.")
+    return value
