@@ -1,0 +1,1 @@
+"""The config file: its typed model, and every check that needs no data."""

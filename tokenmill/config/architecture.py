@@ -1,0 +1,92 @@
+"""litgpt's catalogue of architectures, read without importing torch."""
+
+import dataclasses
+import importlib.util
+import sys
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from tokenmill.config.numbers import Count, Real
+from tokenmill.errors import suggest
+
+_SIZES = ("block_size", "n_layer", "n_embd", "n_head", "n_query_groups", "head_size", "intermediate_size")
+_VOCABULARY = ("vocab_size", "padded_vocab_size", "padding_multiple")
+_AS_PEOPLE_TYPE: dict[Any, Any] = {int: Count, int | None: Count | None, float: Real, float | None: Real | None}
+
+
+@cache
+def _litgpt_config() -> ModuleType:
+    # `import litgpt.config` would run litgpt/__init__.py, which takes 8 s. The file itself needs only PyYAML.
+    package = importlib.util.find_spec("litgpt")
+    assert package and package.origin, "litgpt is not installed"
+    spec = importlib.util.spec_from_file_location("_litgpt_config", Path(package.origin).with_name("config.py"))
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def build(architecture: dict[str, Any]) -> Any:
+    """Return the litgpt Config of an `architecture` as `check` returns it."""
+    return _litgpt_config().Config.from_name(**architecture)
+
+
+def defaults() -> Any:
+    return _litgpt_config().Config()
+
+
+def check(value: object) -> dict[str, Any]:
+    """Return an `architecture` as a name with typed overrides, or raise ValueError with a line for each mistake."""
+    given = {"name": value} if isinstance(value, str) else value
+    if not isinstance(given, dict) or not isinstance(given.get("name"), str):
+        raise ValueError("give a litgpt name such as SmolLM2-135M, or {name: SmolLM2-135M, n_layer: 4}.")
+    litgpt = _litgpt_config()
+    mistakes = []
+    try:
+        build({"name": given["name"]})
+    except ValueError:
+        mistakes.append(
+            f"litgpt has no architecture {given['name']!r}. {suggest(given['name'], litgpt.name_to_config)}"
+        )
+    types = {field.name: field.type for field in dataclasses.fields(litgpt.Config)}
+    architecture = {}
+    for key, raw in given.items():
+        if key in _VOCABULARY:
+            mistakes.append(f"{key} follows the dataset's tokenizer; remove it.")
+        elif key not in types:
+            mistakes.append(f"unknown key {key!r}. {suggest(str(key), types)}")
+        else:
+            kind: Any = _AS_PEOPLE_TYPE.get(types[key], types[key])
+            try:
+                architecture[key] = TypeAdapter(kind).validate_python(raw)
+            except ValidationError as error:
+                mistakes.append(f"{key}: {error.errors()[0]['msg'].removeprefix('Value error, ')}")
+    mistakes += [f"{key} must be 1 or more." for key in _SIZES if (n := architecture.get(key)) is not None and n < 1]
+    if mistakes := mistakes or _misfits(architecture):
+        raise ValueError("\n".join(mistakes))
+    return architecture
+
+
+def _misfits(architecture: dict[str, Any]) -> list[str]:
+    """Explain the overrides that litgpt would meet with a bare assertion, or only in the first forward pass."""
+    base = build({"name": architecture["name"]})
+    entry = _litgpt_config().name_to_config[base.name]
+    size = {"n_embd": base.n_embd, "n_head": base.n_head} | entry | architecture
+    misfits = []
+    if not size.get("head_size") and size["n_embd"] % size["n_head"]:
+        misfits.append(f"n_embd ({size['n_embd']}) must be a multiple of n_head ({size['n_head']}).")
+    if size["n_head"] % (size.get("n_query_groups") or 1):
+        misfits.append(f"n_head ({size['n_head']}) must be a multiple of n_query_groups ({size['n_query_groups']}).")
+    if misfits:
+        return misfits
+    try:
+        config = build(architecture)
+    except (AssertionError, ValueError) as error:
+        return [f"litgpt refuses these settings together. {error}".strip()]
+    if config.rope_n_elem % 2:
+        return [f"head size ({config.head_size}) x rotary_percentage ({config.rotary_percentage}) must be even."]
+    return []

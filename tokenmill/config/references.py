@@ -1,0 +1,89 @@
+"""Names that point at other parts of the config.
+
+These checks read the config as it was written, not the typed model, so that a typo in one key does not hide a dangling
+name elsewhere. They pass over whatever has the wrong type: the model reports that.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from tokenmill.config import expression
+from tokenmill.errors import Problems, suggest
+
+
+def place(section: str, index: int, item: object) -> str:
+    """Return how messages call an item of a list: by its name where it has one."""
+    name = item.get("name", item.get("source")) if isinstance(item, Mapping) else None
+    return f"{section}[{name if isinstance(name, str) and name else index}]"
+
+
+def _items(parent: Mapping[str, Any], section: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    items = parent.get(section)
+    for index, item in enumerate(items if isinstance(items, list) else []):
+        if isinstance(item, Mapping):
+            yield place(section, index, item), item
+
+
+def _texts(value: object) -> list[str]:
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)]
+
+
+def _repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def check_references(raw: Mapping[str, Any], problems: Problems) -> None:
+    names = {
+        section: [name for _, item in _items(raw, section) for name in _texts(item.get("name"))]
+        for section in ("sources", "classifiers", "datasets", "models")
+    }
+    for section, found in names.items():
+        # Names become folders, and some file systems ignore case.
+        for name in _repeated(name.lower() for name in found):
+            problems.add(section, f"more than one is named {name!r}. Rename one.")
+
+    def must_exist(where: str, value: object, section: str) -> None:
+        for name in _texts(value):
+            if name not in names[section]:
+                problems.add(where, f"no {section[:-1]} is named {name!r}. {suggest(name, names[section])}")
+
+    scored_with = {}
+    for where, source in _items(raw, "sources"):
+        must_exist(f"{where}.score_with", source.get("score_with"), "classifiers")
+        scored_with[str(source.get("name"))] = classifiers = _texts(source.get("score_with"))
+        for name in _repeated(classifiers):
+            problems.add(f"{where}.score_with", f"{name!r} is listed twice.")
+    for where, dataset in _items(raw, "datasets"):
+        mix = list(_items(dataset, "mix"))
+        for name in _repeated(name for _, entry in mix for name in _texts(entry.get("source"))):
+            problems.add(f"{where}.mix", f"source {name!r} is listed twice. Join the two conditions with `or`.")
+        for at, entry in mix:
+            must_exist(f"{where}.{at}.source", entry.get("source"), "sources")
+            if str(entry.get("source")) in scored_with:
+                _check_classifiers(f"{where}.{at}", entry, scored_with[str(entry["source"])], problems)
+    for where, model in _items(raw, "models"):
+        must_exist(f"{where}.dataset", model.get("dataset"), "datasets")
+
+
+def _check_classifiers(where: str, entry: Mapping[str, Any], available: list[str], problems: Problems) -> None:
+    try:
+        columns = expression.columns(expression.parse(entry["keep"])) if isinstance(entry.get("keep"), str) else set()
+    except ValueError:
+        columns = set()
+    used = [("classifier", name) for name in _texts(entry.get("classifier"))]
+    used += [("keep", name) for name in sorted({column.classifier for column in columns if column.classifier})]
+    for key, name in used:
+        if name not in available:
+            problems.add(
+                f"{where}.{key}",
+                f"{name!r} is not among the classifiers in `score_with` of source {entry['source']!r}. "
+                + suggest(name, available),
+            )
+    unqualified = any(column.classifier is None and expression.is_score_column(column.name) for column in columns)
+    if len(available) > 1 and not entry.get("classifier") and (unqualified or entry.get("top")):
+        problems.add(
+            where,
+            f"source {entry['source']!r} is scored by {' and '.join(available)}. Say whose score is meant with "
+            f"`classifier: {available[0]}`, or in `keep` with `{available[0]}.score`.",
+        )

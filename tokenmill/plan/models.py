@@ -1,0 +1,122 @@
+"""Models and tokenizers, pinned: one from the Hub to a commit in tokenmill.lock, a local one to its files' hashes."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from tokenmill import layout
+from tokenmill.errors import UserError, first_line
+from tokenmill.job import Frozen
+from tokenmill.plan.files import normal
+from tokenmill.plan.hashing import ScanCache, hash_file
+from tokenmill.stored import canonical, digest, read_json, write_json
+
+LOCK_VERSION = 1
+
+Use = Literal["model", "tokenizer"]
+
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "config.json")
+SETTINGS_FILES = ("*.json", "*.txt", "*.model", "*.codes")
+# In order of preference: a repository often holds the same weights in both forms.
+WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")
+
+_HUB_ID = re.compile(r"(?P<repo>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>.+))?", re.ASCII)
+
+
+class ModelRef(Frozen):
+    """A folder that jobs load from. `identity` is a commit of the Hub `repo`, or else a hash of its files."""
+
+    use: Use
+    folder: str
+    identity: str
+    repo: str | None = None
+
+    def __str__(self) -> str:
+        return self.repo or self.folder
+
+    def open(self) -> Path:
+        """Return the folder, having checked that a local one still holds what was planned."""
+        folder = Path(self.folder)
+        if not self.repo and _identity(folder, self.use, hash_file) != self.identity:
+            raise UserError(f"{folder} changed after this run was planned. Run Snakemake again.")
+        return folder
+
+
+def needed_files(folder: Path, use: Use) -> list[Path]:
+    """Return the files that loading reads. Editing any other, such as the card, redoes nothing."""
+
+    def matching(*patterns: str) -> list[Path]:
+        return sorted(file for file in folder.iterdir() if any(fnmatch(file.name, p) for p in patterns))
+
+    if use == "tokenizer":
+        return matching(*TOKENIZER_FILES)
+    return matching(*SETTINGS_FILES) + next(filter(None, map(matching, WEIGHT_FILES)), [])
+
+
+def require_files(folder: Path, use: Use, name: str) -> None:
+    if use == "tokenizer" and not (folder / "tokenizer.json").exists():
+        raise UserError(f"{name} has no tokenizer.json. Save it with a fast tokenizer's save_pretrained().")
+    has_weights = any(any(folder.glob(pattern)) for pattern in WEIGHT_FILES)
+    if use == "model" and not ((folder / "config.json").exists() and has_weights):
+        raise UserError(f"{name} is not a transformers model: that needs config.json and {' or '.join(WEIGHT_FILES)}.")
+
+
+def _identity(folder: Path, use: Use, hash_of: Callable[[str], str]) -> str:
+    return digest(canonical({file.name: hash_of(str(file)) for file in needed_files(folder, use)}))
+
+
+def pin(name: str, use: Use, cache: ScanCache) -> ModelRef:
+    """Resolve a local folder, a Hub id or `id@revision`. Only an id that is not in the lock file needs the network."""
+    if os.path.isdir(folder := normal(name)):
+        require_files(Path(folder), use, folder)
+        identity = _identity(Path(folder), use, lambda path: cache.get(path, "hash", partial(hash_file, path)))
+        return ModelRef(use=use, folder=folder, identity=identity)
+    if os.path.exists(folder) or not (match := _HUB_ID.fullmatch(name)):
+        raise UserError(f"{name!r} is neither a folder nor a Hub id. Relative paths start at {Path.cwd()}.")
+    lock = read_json(layout.LOCK, LOCK_VERSION) if layout.LOCK.exists() else {}
+    commits = lock.get("models", {})
+    if name not in commits:
+        commits[name] = _commit(match["repo"], match["revision"])
+        write_json(layout.LOCK, lock | {"version": LOCK_VERSION, "models": dict(sorted(commits.items()))})
+    fetched = layout.FETCHED.format(folder=f"{match['repo'].replace('/', '--')}.{commits[name][:12]}.{use}")
+    return ModelRef(use=use, folder=fetched, identity=commits[name], repo=match["repo"])
+
+
+def _commit(repo: str, revision: str | None) -> str:
+    from huggingface_hub import constants, model_info, snapshot_download
+
+    with hub_errors(f"{repo}@{revision}" if revision else repo):
+        if constants.HF_HUB_OFFLINE:
+            return Path(snapshot_download(repo, revision=revision, local_files_only=True)).name
+        return str(model_info(repo, revision=revision, timeout=30).sha)
+
+
+@contextmanager
+def hub_errors(name: str) -> Iterator[None]:
+    import httpx
+    from huggingface_hub import errors
+
+    login = "If it is private or gated, get access and set HF_TOKEN or run `hf auth login`."
+    try:
+        yield
+    except errors.RevisionNotFoundError:
+        raise UserError(f"{name}: the Hub repository has no such branch, tag or commit.") from None
+    except errors.HFValidationError:
+        raise UserError(f"{name!r} is neither a folder nor a Hub id.") from None
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        if status in (401, 403, 404):
+            raise UserError(
+                f"{name!r} is not a folder, and the Hub does not give it out (HTTP {status}). Check the name. {login}"
+            ) from None
+        raise UserError(f"the Hub answered HTTP {status} for {name}. Try again later.") from None
+    except (httpx.TransportError, errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
+        raise UserError(
+            f"cannot reach the Hub for {name} ({first_line(error)[:80]}). Run `snakemake --cores 1 fetch` where there "
+            "is a network, or give a local folder."
+        ) from None
