@@ -1,0 +1,1 @@
+"""Classifiers as folders: opening one, feeding it pages, and training one from labels."""

@@ -1,0 +1,95 @@
+"""Fitting a head to labels: ridge regression, with its strength and its calibration chosen by leaving one text out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from scipy.stats import spearmanr
+from sklearn.linear_model import RidgeCV
+
+from tokenmill import hardware, layout
+from tokenmill.classifier import head
+from tokenmill.classifier.folder import Opened, open_encoder
+from tokenmill.classifier.job import ClassifierJob
+from tokenmill.classifier.labels import read_labels
+from tokenmill.classifier.pages import TOKENS_A_BATCH, Page, pad, run_sorted, tokenize
+from tokenmill.errors import UserError
+from tokenmill.progress import Progress, log
+from tokenmill.stored import new_folder, write_json
+
+_STRENGTHS = np.logspace(0, 6, 13)
+_MOST_KNOTS = 100
+_TEXTS_AT_ONCE = 4096
+
+
+def train_classifier(job: ClassifierJob, threads: int) -> None:
+    torch.set_num_threads(threads)
+    labelled = read_labels(job)
+    encoder, device = open_encoder(job.encoder.open(), str(job.encoder), job.max_length), hardware.best_device()
+    pooled = _encode(encoder, labelled.texts, device)
+    if not np.isfinite(pooled).all():
+        text = labelled.texts[int(np.isfinite(pooled).all(axis=1).argmin())]
+        raise UserError(f"{encoder.name} gives no finite output for the labelled text {text[:60]!r}.")
+    fitted, left_out = fit_head(pooled, labelled.scores)
+    spearman = float(spearmanr(left_out, labelled.scores).statistic)
+    with new_folder(layout.path(layout.CLASSIFIER, classifier=job.classifier)) as folder:
+        encoder.model.cpu().save_pretrained(folder)
+        encoder.tokenizer.save_pretrained(folder)
+        fitted.save(folder)
+        card = {
+            "version": head.VERSION,
+            "encoder": job.encoder.repo,
+            "encoder_identity": job.encoder.identity,
+            "max_length": encoder.max_length,
+            "texts": len(labelled.texts),
+            "dropped": {"empty": labelled.empty},
+            "spearman_leaving_one_out": spearman,
+            "machine": hardware.describe(device),
+        }
+        write_json(folder / head.CARD_FILE, card)
+    log.info(f"trained on {len(labelled.texts):,} texts; Spearman {spearman:.2f} on texts left out one at a time")
+    if labelled.scores.min() < 0 or labelled.scores.max() > 5:
+        log.warning("warning: some labels lie outside 0..5, to which int_score is clamped. Select by `score`.")
+
+
+def _encode(encoder: Opened, texts: list[str], device: torch.device) -> np.ndarray:
+    model, pad_id = encoder.model.to(device), encoder.tokenizer.pad_token_id or 0
+
+    def forward(pages: Sequence[Page]) -> torch.Tensor:
+        return head.features(model, pad(pages, pad_id, device))
+
+    width = forward(tokenize(encoder, ["a"])).shape[1]
+    progress = Progress("encoded", len(texts), "texts")
+    windows = (tokenize(encoder, texts[at : at + _TEXTS_AT_ONCE]) for at in range(0, len(texts), _TEXTS_AT_ONCE))
+    return np.concatenate([run_sorted(forward, w, TOKENS_A_BATCH[device.type], width, progress) for w in windows])
+
+
+def fit_head(pooled: np.ndarray, labels: np.ndarray) -> tuple[head.Head, np.ndarray]:
+    """Return the head, and for each text the raw score from a head fitted to all the others."""
+    mean, spread = pooled.mean(axis=0, dtype=np.float64), pooled.std(axis=0, dtype=np.float64)
+    if not spread.any():
+        raise UserError("the labelled texts all look the same to the encoder, so there is nothing to learn.")
+    # The floor keeps a nearly constant feature from being blown up, and its rounding errors with it.
+    spread = np.maximum(spread, 0.05 * spread.mean())
+    ridge = RidgeCV(alphas=_STRENGTHS, scoring="neg_mean_squared_error", store_cv_results=True)
+    ridge.fit((pooled - mean) / spread, labels)
+    left_out = ridge.cv_results_[:, list(_STRENGTHS).index(ridge.alpha_)]
+    raw, calibrated = _calibration(left_out, labels)
+    tensors = {"mean": mean, "weight": ridge.coef_ / spread, "bias": ridge.intercept_}
+    tensors |= {"raw": raw, "calibrated": calibrated}
+    return head.Head({name: torch.as_tensor(value) for name, value in tensors.items()}), left_out
+
+
+def _calibration(left_out: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the knots of a curve under which as many scores as labels lie below the midpoint of any two grades.
+
+    Regression shrinks scores towards the mean: without this, a threshold would keep far too little.
+    """
+    grades, counts = np.unique(labels, return_counts=True)
+    shares = np.concatenate([[0], counts.cumsum() / len(labels)])
+    # The ends stay short of the next grade, so that rounding gives the outer grades their share and no more.
+    ends = grades[0] - (grades[1] - grades[0]) / 4, grades[-1] + (grades[-1] - grades[-2]) / 4
+    edges = np.concatenate([[ends[0]], (grades[:-1] + grades[1:]) / 2, [ends[1]]])
+    chosen = np.unique(np.linspace(0, len(edges) - 1, _MOST_KNOTS).round().astype(int))
+    raw, first = np.unique(np.quantile(left_out, shares[chosen]).astype(np.float32), return_index=True)
+    return raw, edges[chosen][first]

@@ -1,0 +1,86 @@
+"""Opening a folder as a classifier: any transformers sequence classifier, or an encoder with a head of ours."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+
+from tokenmill.classifier import head
+from tokenmill.errors import UserError, first_line
+from tokenmill.stored import read_json
+
+# What transformers puts in model_max_length when a tokenizer names no limit is far above this.
+_NO_LIMIT = 10**9
+
+
+@dataclass
+class Opened:
+    """A model in fp32 on the CPU, with its tokenizer. `name` is what messages call it."""
+
+    name: str
+    model: Any
+    tokenizer: Any
+    max_length: int
+
+
+def open_encoder(folder: Path, name: str, max_length: int | None) -> Opened:
+    model, tokenizer, missing = _load(transformers.AutoModel, folder, name)
+    if model.config.is_encoder_decoder:
+        raise UserError(f"{name} is an encoder-decoder model. Train on an encoder, such as a BERT or MiniLM.")
+    # Our head reads the layers' outputs, never the pooler.
+    if missing := [key for key in missing if not key.startswith("pooler.")]:
+        raise UserError(f"{name} lacks {len(missing)} weights, such as {missing[0]}; they would be random.")
+    if getattr(model, "pooler", None) is not None:
+        for weight in model.pooler.parameters():
+            weight.data.zero_()
+    return Opened(name, model, tokenizer, _max_length(model, tokenizer, name, max_length))
+
+
+def open_classifier(folder: Path, name: str, max_length: int | None) -> Opened:
+    if (folder / head.CARD_FILE).exists():
+        trained_with = read_json(folder / head.CARD_FILE, head.VERSION)["max_length"]
+        opened = open_encoder(folder, name, max_length or trained_with)
+        opened.model = head.EncoderWithHead(opened.model, head.Head.load(folder)).eval()
+        return opened
+    model, tokenizer, missing = _load(transformers.AutoModelForSequenceClassification, folder, name)
+    if missing:
+        raise UserError(
+            f"{name} has no trained classification head (it lacks {', '.join(missing[:3])}), so its scores would be "
+            "random. Name a sequence classifier, or give `labels` to train a head on this model."
+        )
+    return Opened(name, model, tokenizer, _max_length(model, tokenizer, name, max_length))
+
+
+def _load(auto_class: Any, folder: Path, name: str) -> tuple[Any, Any, list[str]]:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    options = {"local_files_only": True, "trust_remote_code": False}
+    try:
+        model, report = auto_class.from_pretrained(folder, dtype=torch.float32, output_loading_info=True, **options)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **options)
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise UserError(f"transformers cannot load {name}: {first_line(error)}") from None
+    # Without its files, transformers builds a tokenizer of special tokens alone, which reads every word as unknown.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise UserError(f"{name} has no tokenizer files. Save the tokenizer there with save_pretrained().")
+    return model.eval().requires_grad_(False), tokenizer, sorted(report["missing_keys"])
+
+
+def _max_length(model: Any, tokenizer: Any, name: str, asked: int | None) -> int:
+    positions = getattr(model.config, "max_position_embeddings", None) or _NO_LIMIT
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    if (padding := getattr(table, "padding_idx", None)) is not None:
+        # RoBERTa and its kin count positions from after their padding id.
+        positions -= padding + 1
+    positions = positions if positions > 0 else _NO_LIMIT
+    length = asked or min(positions, tokenizer.model_max_length)
+    if length >= _NO_LIMIT:
+        raise UserError(f"{name} does not say how many tokens it takes. Set `max_length` for the classifier.")
+    if length > positions:
+        raise UserError(f"`max_length` is {length}, but {name} takes at most {positions} tokens.")
+    if length <= tokenizer.num_special_tokens_to_add():
+        raise UserError(f"`max_length` is {length}, which leaves no room for text beside {name}'s special tokens.")
+    return length

@@ -1,0 +1,1 @@
+"""One scored parquet a shard."""
