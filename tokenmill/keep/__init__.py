@@ -1,0 +1,1 @@
+"""Which rows go on to be packed, and why the others do not."""

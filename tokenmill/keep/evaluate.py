@@ -1,0 +1,157 @@
+"""The meaning of `keep`, one row at a time.
+
+Null spreads as in SQL. Where Python would quietly say False, as for `3 == "3"`, this raises an error: a filter that
+silently drops everything, or nothing, is worse than one that stops.
+"""
+
+import ast
+import datetime
+import math
+import operator
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Any
+
+from tokenmill.config.expression import Column, column_of
+
+Row = Mapping[Column, Any]
+Value = Callable[[Row], Any]
+
+_ARITHMETIC: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: math.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+_ORDER = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
+
+
+class Mismatch(Exception):
+    """A value is not of the kind that the expression needs."""
+
+
+def condition(tree: ast.expr) -> Callable[[Row], bool | None]:
+    """Turn a tree from `expression.parse` into a function that gives True, False or None."""
+    value = _value(tree)
+
+    def truth(row: Row) -> bool | None:
+        if not isinstance(result := value(row), bool | None):
+            raise Mismatch(f"`{ast.unparse(tree)}` is {_show(result)}, not True or False. Compare it with something")
+        return result
+
+    return truth
+
+
+def _value(node: ast.expr) -> Value:
+    if column := column_of(node):
+        return lambda row: _plain(row[column])
+    match node:
+        case ast.Constant(value=constant):
+            return lambda _: constant
+        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
+            members = [_value(item) for item in items]
+            return lambda row: [member(row) for member in members]
+        case ast.BoolOp(op=op, values=operands):
+            return _joined([condition(operand) for operand in operands], decisive=isinstance(op, ast.Or))
+        case ast.UnaryOp(op=ast.Not(), operand=operand):
+            inner = condition(operand)
+            return lambda row: _negate(inner(row))
+        case ast.UnaryOp(op=op, operand=operand):
+            return _calculation(op, [_value(operand)])
+        case ast.BinOp(left=left, op=op, right=right):
+            return _calculation(op, [_value(left), _value(right)])
+        case ast.Compare(left=left, ops=ops, comparators=rights):
+            return _joined(list(map(_comparison, [left, *rights], ops, rights)), decisive=False)
+        case ast.Call(args=[argument]):
+            sized = _value(argument)
+            return lambda row: _length(sized(row))
+    raise AssertionError(f"expression.parse let {ast.dump(node)} through")
+
+
+def _plain(cell: Any) -> Any:
+    if isinstance(cell, float) and math.isnan(cell):
+        return None
+    if isinstance(cell, datetime.date):
+        return cell.isoformat()
+    return float(cell) if isinstance(cell, Decimal) else cell
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, int | float):
+        return "number"
+    return "text" if isinstance(value, str) else type(value).__name__
+
+
+def _show(value: Any) -> str:
+    return f"the {_kind(value)} {repr(value)[:40]}"
+
+
+def _negate(truth: bool | None) -> bool | None:
+    return None if truth is None else not truth
+
+
+def _joined(parts: list[Value], decisive: bool) -> Value:
+    """`or` is decided by one True and `and` by one False, even beside a null."""
+
+    def joined(row: Row) -> bool | None:
+        result: bool | None = not decisive
+        for part in parts:
+            if (truth := part(row)) is decisive:
+                return decisive
+            result = None if truth is None else result
+        return result
+
+    return joined
+
+
+def _calculation(op: ast.AST, operands: list[Value]) -> Value:
+    def calculate(row: Row) -> Any:
+        numbers = [operand(row) for operand in operands]
+        if None in numbers:
+            return None
+        for number in numbers:
+            if _kind(number) != "number":
+                raise Mismatch(f"cannot calculate with {_show(number)}")
+        try:
+            return _plain(_ARITHMETIC[type(op)](*numbers))
+        except (ArithmeticError, ValueError):
+            return None
+
+    return calculate
+
+
+def _length(value: Any) -> int | None:
+    if not isinstance(value, str | list | dict | None):
+        raise Mismatch(f"len() needs text or a list, not {_show(value)}")
+    return None if value is None else len(value)
+
+
+def _comparison(left_node: ast.expr, op: ast.cmpop, right_node: ast.expr) -> Value:
+    left, right = _value(left_node), _value(right_node)
+    asks_for_null = any(isinstance(node, ast.Constant) and node.value is None for node in (left_node, right_node))
+
+    def holds(row: Row) -> bool | None:
+        a, b = left(row), right(row)
+        if isinstance(op, ast.In | ast.NotIn):
+            return _contains(b, a)
+        if a is None or b is None:
+            return a is b if asks_for_null and type(op) not in _ORDER else None
+        if _kind(a) != _kind(b) or (type(op) in _ORDER and _kind(a) not in ("number", "text")):
+            raise Mismatch(f"cannot compare {_show(a)} with {_show(b)}")
+        return _ORDER.get(type(op), operator.eq)(a, b)
+
+    return (lambda row: _negate(holds(row))) if isinstance(op, ast.NotEq | ast.IsNot | ast.NotIn) else holds
+
+
+def _contains(whole: Any, part: Any) -> bool | None:
+    if whole is None or part is None:
+        return True if isinstance(whole, list) and None in whole else None
+    kinds = {_kind(item) for item in whole if item is not None} if isinstance(whole, list) else {"text"}
+    if not isinstance(whole, str | list | dict) or (kinds and _kind(part) not in kinds):
+        raise Mismatch(f"cannot look for {_show(part)} in {_show(whole)}")
+    return part in whole

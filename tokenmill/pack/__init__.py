@@ -1,0 +1,1 @@
+"""Kept documents as litdata token chunks."""

@@ -1,0 +1,80 @@
+"""A dataset's tokenizer, taken straight from tokenizer.json.
+
+AutoTokenizer is no reference: it rebuilds some tokenizers from their class, and so drops SmolLM2's digit splitting.
+"""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+from tokenmill.errors import UserError, first_line
+from tokenmill.stored import read_json, write_json
+
+FILES = ("tokenizer.json", "tokenizer_config.json")
+
+
+class Tokenizer:
+    def __init__(self, folder: Path, name: str | None = None) -> None:
+        self._file, self.name = folder / "tokenizer.json", name or str(folder)
+        try:
+            self._inner = tokenizers.Tokenizer.from_file(str(self._file))
+        except Exception as error:  # The library raises nothing more specific.
+            raise UserError(f"cannot read tokenizer.json of {self.name}: {first_line(error)}.") from None
+        # The file may ask for any of these; each would change documents without a word.
+        self._alters = bool(self._inner.truncation or self._inner.padding or getattr(self._inner.model, "dropout", 0))
+        self._inner.no_truncation()
+        self._inner.no_padding()
+        if getattr(self._inner.model, "dropout", None):
+            self._inner.model.dropout = None
+        if self._inner.num_special_tokens_to_add(False):
+            # A model trained without BOS must not be given one when it is prompted.
+            self._inner.post_processor, self._alters = tokenizers.processors.Sequence([]), True
+        self.eos_id = self._find_eos(folder)
+        self.eos = self._inner.id_to_token(self.eos_id)
+        self.vocab_size = max(self._inner.get_vocab().values()) + 1
+        self.dtype = np.dtype("<u2" if self.vocab_size <= 2**16 else "<i4")
+        # The spelling of a special token in a document stays text.
+        self._inner.encode_special_tokens = True
+
+    def _find_eos(self, folder: Path) -> int:
+        for file in ("tokenizer_config.json", "special_tokens_map.json", "config.json"):
+            settings: dict[str, Any] = read_json(folder / file) if (folder / file).exists() else {}
+            if token := settings.get("eos_token"):
+                token = token["content"] if isinstance(token, dict) else token
+                if (id_ := self._inner.token_to_id(token)) is None:
+                    raise UserError(f"{file} of {self.name} names {token!r} as eos_token, which tokenizer.json lacks.")
+                return id_
+            if isinstance(id_ := settings.get("eos_token_id"), int) and id_ >= 0 and self._inner.id_to_token(id_):
+                return id_
+        raise UserError(
+            f"{self.name} has no end-of-text token to put between documents. Use a language model's tokenizer, "
+            "or name the token as eos_token in its tokenizer_config.json."
+        )
+
+    def encode(self, texts: Sequence[str]) -> list[np.ndarray]:
+        """Return the ids of each text, verbatim, with neither BOS nor EOS."""
+        encodings = self._inner.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [np.array(encoding.ids, self.dtype) for encoding in encodings]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._inner.decode(list(ids), skip_special_tokens=True)
+
+    def save(self, folder: Path) -> None:
+        """Write files from which stock transformers and litgpt tokenize as `encode` does."""
+        if self._alters:
+            self._inner.save(str(folder / "tokenizer.json"))
+        else:
+            shutil.copyfile(self._file, folder / "tokenizer.json")
+        settings = {
+            # The one class that takes tokenizer.json as it is.
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "eos_token": self.eos,
+            "pad_token": self.eos,
+            "clean_up_tokenization_spaces": False,
+            "model_input_names": ["input_ids", "attention_mask"],
+        }
+        write_json(folder / "tokenizer_config.json", settings)
