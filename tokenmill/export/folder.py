@@ -1,0 +1,90 @@
+"""The export job."""
+
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from litgpt import GPT, Config
+
+from tokenmill import __version__, layout
+from tokenmill.errors import UserError, first_line
+from tokenmill.export import family, gate, weights
+from tokenmill.export.job import ExportJob
+from tokenmill.pack.tokenizer import Tokenizer
+from tokenmill.progress import log
+from tokenmill.stored import new_folder, read_json, write_json
+from tokenmill.train.job import REPORT_FILE, REPORT_VERSION
+
+
+def export_model(job: ExportJob, threads: int) -> None:
+    torch.set_num_threads(threads)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    checkpoint = layout.path(layout.CHECKPOINT, model=job.model)
+    report, tokenizer = read_json(checkpoint / REPORT_FILE, REPORT_VERSION), Tokenizer(checkpoint)
+    target = layout.path(layout.MODEL, model=job.model)
+    with new_folder(target) as folder:
+        # In a function of its own, so that the source's weights are freed before the export's are loaded.
+        expected = _write_model(checkpoint, folder, tokenizer.eos_id, report["sample"])
+        tokenizer.save(folder)
+        try:
+            gate.check_tokenizer(folder, tokenizer, report["sample"])
+            difference = gate.check_logits(folder, expected, report["sample"])
+        except UserError as error:
+            raise UserError(
+                f"the export of {checkpoint} would be another model, so none is written: {error}."
+            ) from None
+        (folder / "README.md").write_text(_card(job.model, report, difference), encoding="utf-8")
+    log.info(f"{target} gives litgpt's logits to {difference:.1e} of the largest")
+
+
+def _write_model(checkpoint: Path, folder: Path, eos_id: int, sample: list[int]) -> torch.Tensor:
+    """Write the weights and their config, and return litgpt's logits for the sample."""
+    config = Config.from_file(checkpoint / "model_config.yaml")
+    try:
+        state = torch.load(checkpoint / "lit_model.pth", mmap=True, weights_only=True)
+    except RuntimeError as error:
+        raise UserError(f"cannot read {checkpoint / 'lit_model.pth'}: {first_line(error)}") from None
+    # Every document in training follows an EOS, so that is also what starts a text from nothing.
+    special: dict[str, Any] = {"bos_token_id": eos_id, "eos_token_id": eos_id}
+    fields = family.transformers_config(config) | special | {"tie_word_embeddings": weights.is_tied(state)}
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**deepcopy(fields)))
+        source = GPT(config)
+    model.load_state_dict(weights.convert(state, config, fields["model_type"]), assign=True)
+    model.tie_weights()
+    model.generation_config = transformers.GenerationConfig(**special, pad_token_id=eos_id)
+    model.save_pretrained(folder)
+    # transformers 5 saves only its own spelling of the rope settings.
+    write_json(folder / "config.json", dict(sorted((read_json(folder / "config.json") | fields).items())))
+
+    source.load_state_dict(state, assign=True)
+    source.cos, source.sin = source.rope_cache(device=torch.device("cpu"))
+    with torch.inference_mode():
+        return source.eval()(torch.tensor([sample]))[0, :, : config.vocab_size]
+
+
+def _card(name: str, report: dict[str, Any], difference: float) -> str:
+    loss = report["loss"]
+    return f"""---
+library_name: transformers
+pipeline_tag: text-generation
+tags:
+  - tokenmill
+---
+
+# `{name}`
+
+A base language model, trained from random weights with tokenmill {__version__}.
+
+| | |
+|---|---|
+| Dataset | `{report["job"]["dataset"]}` |
+| Training | {report["tokens"]:,} tokens in {report["steps"]:,} steps; {report["passes"]:,.2f} passes over the data |
+| {loss["on"].capitalize()} loss | {loss["before"]:.3f} before, {loss["after"]:.3f} after |
+| Difference from the checkpoint's logits | {difference:.1e} of the largest |
+
+Load it with `AutoModelForCausalLM` and `AutoTokenizer`. It was trained without a BOS token.
+"""

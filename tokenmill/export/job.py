@@ -1,0 +1,14 @@
+"""What an exported model depends on."""
+
+from tokenmill.job import Job
+
+
+class ExportJob(Job):
+    """Write a litgpt checkpoint as a transformers folder, if both give the same logits."""
+
+    version: int = 1
+    model: str
+
+    @property
+    def title(self) -> str:
+        return f"export {self.model}"

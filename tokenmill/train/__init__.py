@@ -1,0 +1,1 @@
+"""Training a litgpt model on a packed dataset."""

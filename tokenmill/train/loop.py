@@ -1,0 +1,117 @@
+"""The train job. It is a loop of our own because `litgpt pretrain` has no loss mask and ignores `max_steps`."""
+
+import csv
+import json
+import math
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tokenmill import hardware, layout
+from tokenmill.errors import UserError
+from tokenmill.pack import tokenizer
+from tokenmill.pack.manifest import Manifest
+from tokenmill.progress import Progress, log
+from tokenmill.stored import new_folder, write_json
+from tokenmill.train import schedule
+from tokenmill.train.blocks import Blocks
+from tokenmill.train.job import LOSSES_FILE, REPORT_FILE, REPORT_VERSION, TrainJob
+from tokenmill.train.model import new_model, save_model
+from tokenmill.train.order import block_at
+from tokenmill.train.step import Trainer
+
+_COLUMNS = ("step", "tokens", "train_loss", "val_loss", "learning_rate", "grad_norm")
+_VALIDATIONS_A_RUN = 10
+_SAMPLE_TOKENS = 512
+
+
+def train_model(job: TrainJob, threads: int, micro_batch_size: int | None = None) -> None:
+    torch.set_num_threads(threads)
+    torch.manual_seed(job.train.seed)
+    manifest = Manifest.load(job.dataset)
+    train, val = (Blocks(job.dataset, split, manifest) for split in layout.SPLITS)
+    model = new_model(job.architecture, manifest.vocab_size, job.train.tie_embeddings)
+    model.max_seq_length = manifest.sequence_length
+    parameters = sum(weight.numel() for weight in model.parameters())
+    trainer = Trainer(model, job.train, micro_batch_size)
+    log.info(f"{parameters / 1e6:,.1f}M parameters, in {trainer.precision} on {trainer.device}")
+    if trainer.precision == "bf16" and not hardware.has_bf16(trainer.device):
+        log.warning("warning: this machine emulates bf16, which is several times slower than `precision: fp32`.")
+
+    live = layout.path(layout.LIVE_LOSSES, model=job.model)
+    live.parent.mkdir(parents=True, exist_ok=True)
+    with live.open("w", newline="", buffering=1) as file:
+        table = csv.DictWriter(file, _COLUMNS, lineterminator="\n")
+        table.writeheader()
+        try:
+            report = _run(job, trainer, train, val, manifest.sequence_length, table.writerow)
+        except torch.OutOfMemoryError:
+            raise UserError(
+                f"models[{job.model}]: the GPU ran out of memory with {trainer.micro_batch_size} blocks at once. "
+                "Lower train.micro_batch_size."
+            ) from None
+
+    report |= {
+        "job": json.loads(job.param),
+        "precision": trainer.precision,
+        "micro_batch_size": trainer.micro_batch_size,
+        "machine": hardware.describe(trainer.device),
+        # Real input for the export's gate.
+        "sample": train.batch([0])[0][0, :_SAMPLE_TOKENS].tolist(),
+    }
+    _save(job, model, live, report)
+    log.info(f"{report['loss']['on']} loss {report['loss']['before']:.3f} before, {report['loss']['after']:.3f} after")
+
+
+def _run(
+    job: TrainJob, trainer: Trainer, train: Blocks, val: Blocks, length: int, write: Callable[[dict[str, Any]], object]
+) -> dict[str, Any]:
+    settings = job.train
+    positions = schedule.blocks_in_run(settings, len(train), length)
+    steps = -(-positions // settings.batch_size)
+    validate_every = settings.validate_every or -(-steps // _VALIDATIONS_A_RUN)
+    passes = positions / len(train)
+    log.info(f"{steps:,} steps of {settings.batch_size} x {length} tokens: {passes:,.2f} passes over the data")
+
+    def measure(blocks: Blocks) -> float | None:
+        # The same blocks every time and for every seed, drawn from all chunks.
+        chosen = range(min(len(blocks), settings.validation_blocks))
+        return trainer.loss(blocks, [block_at(at, len(blocks), seed=0) for at in chosen])
+
+    val_loss = measure(val)
+    write({"step": 0, "tokens": 0, "val_loss": val_loss})
+    before = measure(train) if val_loss is None else val_loss
+    progress, tokens = Progress("at", steps, "steps"), 0
+    for step in range(1, steps + 1):
+        batch = range((step - 1) * settings.batch_size, min(step * settings.batch_size, positions))
+        rate = schedule.learning_rate(settings, step, steps)
+        loss, norm, learned = trainer.step(*train.batch(block_at(at, len(train), settings.seed) for at in batch), rate)
+        tokens += learned
+        val_loss = measure(val) if step % validate_every == 0 or step == steps else None
+        write(dict(zip(_COLUMNS, (step, tokens, loss if learned else None, val_loss, rate, norm), strict=True)))
+        _require_finite(job, step, loss, norm, val_loss)
+        progress.advance(1, f"loss {loss:.3f}")
+    after = measure(train) if val_loss is None else val_loss
+    _require_finite(job, steps, after)
+    losses = {"on": "training" if val_loss is None else "validation", "before": before, "after": after}
+    return {"version": REPORT_VERSION, "steps": steps, "tokens": tokens, "passes": passes, "loss": losses}
+
+
+def _require_finite(job: TrainJob, step: int, *figures: float | None) -> None:
+    if not all(math.isfinite(figure) for figure in figures if figure is not None):
+        raise UserError(
+            f"models[{job.model}]: the loss or its gradient is not finite at step {step}. Lower train.learning_rate; "
+            f"the losses so far are in {layout.path(layout.LIVE_LOSSES, model=job.model)}."
+        )
+
+
+def _save(job: TrainJob, model: torch.nn.Module, losses: Path, report: dict[str, Any]) -> None:
+    with new_folder(layout.path(layout.CHECKPOINT, model=job.model)) as folder:
+        save_model(model, folder)
+        for name in tokenizer.FILES:
+            shutil.copyfile(layout.path(layout.TOKENIZER, dataset=job.dataset) / name, folder / name)
+        shutil.copyfile(losses, folder / LOSSES_FILE)
+        write_json(folder / REPORT_FILE, report)
