@@ -1,0 +1,50 @@
+"""tokenmill: raw text to a language model.
+
+Reads config.yaml from the working directory, unless --configfile is given.
+"""
+
+from tokenmill import layout
+from tokenmill.workflow.mill import Mill
+
+mill = Mill(workflow, config)
+
+
+wildcard_constraints:
+    **dict.fromkeys(["source", "classifier", "dataset", "model", "folder"], r"[^/]+"),
+    **dict.fromkeys(["shard", "file"], layout.SHARD_NAME),
+
+
+rule all:
+    default_target: True
+    input: mill.target("all")
+
+rule fetch:
+    input: mill.target("fetch")
+
+rule score:
+    input: mill.target("score")
+
+rule pack:
+    input: mill.target("pack")
+
+rule train:
+    input: mill.target("train")
+
+rule export:
+    input: mill.target("export")
+
+
+include: "rules/plan.smk"
+include: "rules/fetch.smk"
+include: "rules/classifier.smk"
+include: "rules/score.smk"
+include: "rules/keep.smk"
+include: "rules/pack.smk"
+include: "rules/train.smk"
+include: "rules/export.smk"
+
+onstart:
+    mill.start()
+
+onerror:
+    mill.repeat_errors()

@@ -1,0 +1,34 @@
+rule prepare_classifier:
+    """Choose how a classifier runs, and check that against plain fp32."""
+    input:
+        mill.inputs("prepare"),
+    output:
+        layout.PREPARED,
+    log:
+        "logs/prepare/{classifier}.log",
+    conda:
+        "../envs/tokenmill.yaml"
+    threads: 4
+    params:
+        job=mill.job("prepare"),
+        sample=mill.sample,
+    shell:
+        "{mill.scripts}/prepare.py --job {params.job:q} --threads {threads}"
+        " --sample {params.sample:q} 2>&1 | tee {log:q} >&2"
+
+
+rule score_shard:
+    """Score one shard."""
+    input:
+        mill.inputs("score"),
+    output:
+        layout.SCORED,
+    log:
+        "logs/score/{source}/{classifier}/{shard}.log",
+    conda:
+        "../envs/tokenmill.yaml"
+    threads: 4
+    params:
+        job=mill.job("score"),
+    shell:
+        "{mill.scripts}/score.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"

@@ -1,0 +1,9 @@
+"""Score one shard."""
+
+from tokenmill.job import command_line
+from tokenmill.score.job import ScoreJob
+from tokenmill.score.shard import score_shard
+
+if __name__ == "__main__":
+    with command_line(ScoreJob) as (job, arguments):
+        score_shard(job, arguments.threads)

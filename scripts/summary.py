@@ -1,0 +1,15 @@
+"""Print what a finished run made: `python scripts/summary.py config.yaml`."""
+
+import argparse
+from pathlib import Path
+
+from tokenmill.config.load import read, validate
+from tokenmill.job import plain_errors
+from tokenmill.workflow.summary import summarise
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("config", type=Path)
+    path = parser.parse_args().config
+    with plain_errors():
+        print("", *summarise(validate(read(path), path.name)), sep="\n")

@@ -1,0 +1,1 @@
+"""What the Snakefile calls. Nothing here imports torch or transformers."""

@@ -1,0 +1,88 @@
+"""The one object that rules use, in the shapes that Snakemake wants."""
+
+import inspect
+import shlex
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tokenmill
+from tokenmill import layout
+from tokenmill.config.load import load
+from tokenmill.errors import PREFIX
+from tokenmill.job import plain_errors
+from tokenmill.plan.retire import move_out
+from tokenmill.progress import show_on_console
+from tokenmill.workflow.plan import make_plan
+from tokenmill.workflow.steps import Step, Steps
+from tokenmill.workflow.targets import Targets
+
+Wildcards = Mapping[str, str]
+
+
+class Mill:
+    def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
+        show_on_console("plan")
+        with plain_errors():
+            self.steps = Steps(make_plan(*load(workflow.overwrite_configfiles or [], config)))
+        self.targets = Targets(self.steps)
+        self._started = time.time()
+        under_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
+        # By its path, so that `.venv/bin/snakemake` works without activating the environment.
+        python = "python" if under_conda else shlex.quote(sys.executable)
+        # A job must run the same code that planned it, whichever copy is installed.
+        library = shlex.quote(str(Path(tokenmill.__file__).parent.parent))
+        scripts = shlex.quote(str(Path(workflow.current_basedir.get_path_or_uri(secret_free=True)) / "scripts"))
+        self.scripts = f"PYTHONPATH={library}${{PYTHONPATH:+:$PYTHONPATH}} {python} {scripts}"
+
+    def _step(self, stage: str) -> Callable[[Wildcards], Step]:
+        method = getattr(self.steps, stage)
+        names = list(inspect.signature(method).parameters)
+
+        def step(wildcards: Wildcards) -> Step:
+            with plain_errors():
+                return method(*(wildcards[name] for name in names))
+
+        return step
+
+    def inputs(self, stage: str) -> Callable[[Wildcards], list[str]]:
+        """Source files are no inputs: Snakemake would go by their dates, while the param goes by their content."""
+        step = self._step(stage)
+        return lambda wildcards: step(wildcards).inputs
+
+    def job(self, stage: str) -> Callable[[Wildcards], str]:
+        step = self._step(stage)
+        return lambda wildcards: step(wildcards).job.param
+
+    def target(self, name: str) -> Callable[[Wildcards], list[str]]:
+        return lambda wildcards: getattr(self.targets, name)()
+
+    def retire_job(self, wildcards: Wildcards) -> str:
+        return self.targets.retire_job().param
+
+    # Snakemake does not track a param whose function takes `output`. These two must not redo anything.
+
+    def sample(self, wildcards: Wildcards, output: object) -> str:
+        with plain_errors():
+            return self.steps.sample(wildcards["classifier"]).model_dump_json()
+
+    def micro_batch_size(self, wildcards: Wildcards, output: object) -> str:
+        return str(self.steps.models[wildcards["model"]].train.micro_batch_size or "auto")
+
+    def start(self) -> None:
+        """Clear the scored folders before the first new shard lands beside old ones, whatever the targets are."""
+        with plain_errors():
+            move_out(self.targets.stale)
+
+    def repeat_errors(self) -> None:
+        """End a failed run with its causes: Snakemake's own report buries them, and a cluster job has no console."""
+        messages: dict[str, Path] = {}
+        for path in sorted(layout.LOGS.rglob("*.log")):
+            if path.stat().st_mtime >= self._started:
+                _, found, message = f"\n{path.read_text(errors='replace')}".rpartition(f"\n{PREFIX}")
+                if found:
+                    messages.setdefault(message.strip(), path)
+        for message, path in messages.items():
+            print(f"\nWhat stopped the run (from {path}):\n{message}\n", file=sys.stderr)
