@@ -47,6 +47,9 @@ def new_folder(target: Path) -> Iterator[Path]:
     draft.mkdir()
     try:
         yield draft
+        for file in filter(Path.is_file, draft.iterdir()):
+            # safetensors ignores the umask, and would leave weights that only their owner can read.
+            file.chmod(draft.stat().st_mode & 0o666)
         if target.exists():
             target.rename(previous)
         draft.rename(target)

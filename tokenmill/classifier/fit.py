@@ -33,7 +33,8 @@ def train_classifier(job: ClassifierJob, threads: int) -> None:
     fitted, left_out = fit_head(pooled, labelled.scores)
     spearman = float(spearmanr(left_out, labelled.scores).statistic)
     with new_folder(layout.path(layout.CLASSIFIER, classifier=job.classifier)) as folder:
-        encoder.model.cpu().save_pretrained(folder)
+        # The "original" format would rename LayerNorm weights to TensorFlow's gamma and beta.
+        encoder.model.cpu().save_pretrained(folder, save_original_format=False)
         encoder.tokenizer.save_pretrained(folder)
         fitted.save(folder)
         card = {

@@ -67,10 +67,11 @@ def check_references(raw: Mapping[str, Any], problems: Problems) -> None:
 
 
 def _check_classifiers(where: str, entry: Mapping[str, Any], available: list[str], problems: Problems) -> None:
+    readable = True
     try:
         columns = expression.columns(expression.parse(entry["keep"])) if isinstance(entry.get("keep"), str) else set()
     except ValueError:
-        columns = set()
+        columns, readable = set(), False
     used = [("classifier", name) for name in _texts(entry.get("classifier"))]
     used += [("keep", name) for name in sorted({column.classifier for column in columns if column.classifier})]
     for key, name in used:
@@ -81,7 +82,10 @@ def _check_classifiers(where: str, entry: Mapping[str, Any], available: list[str
                 + suggest(name, available),
             )
     unqualified = any(column.classifier is None and expression.is_score_column(column.name) for column in columns)
-    if len(available) > 1 and not entry.get("classifier") and (unqualified or entry.get("top")):
+    needs_default = unqualified or "top" in entry
+    if readable and entry.get("classifier") in available and not needs_default:
+        problems.add(f"{where}.classifier", "has no use without `top`, or a score in `keep`. Add one, or remove it.")
+    if len(available) > 1 and not entry.get("classifier") and needs_default:
         problems.add(
             where,
             f"source {entry['source']!r} is scored by {' and '.join(available)}. Say whose score is meant with "

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from tokenmill import layout
 from tokenmill.config import architecture, expression
@@ -15,6 +15,12 @@ def _name(value: str) -> str:
     if not re.fullmatch(layout.NAME, value) or len(value) > 64:
         raise ValueError(f"{value!r} becomes a folder name: use up to 64 letters, digits, '_', '-' and '.'.")
     return value
+
+
+def _has_a_unit(size: int) -> int:
+    if size < 1000:
+        raise ValueError(f"{size} bytes is too small: give at least 1kB. Is a unit missing, as in {size}MB?")
+    return size
 
 
 def _as_list(value: object) -> object:
@@ -36,7 +42,7 @@ class Source(Frozen):
     name: Name
     path: Paths
     text: Text = "text"
-    shard_size: Annotated[Size, Field(ge=1000)] = 256_000_000
+    shard_size: Annotated[Size, AfterValidator(_has_a_unit)] = 256_000_000
     score_with: Annotated[list[str], BeforeValidator(_as_list)] = []
 
 
@@ -67,6 +73,14 @@ class MixEntry(Frozen):
     classifier: str | None = None
     keep: Annotated[str, AfterValidator(expression.normalise)] | None = None
     top: Annotated[Real, Field(gt=0, le=1)] | None = None
+
+    @field_validator("keep", "top", mode="before")
+    @classmethod
+    def _not_blank(cls, value: object) -> object:
+        # In YAML, a forgotten value is null, which must not come to mean "keep everything".
+        if value is None:
+            raise ValueError("has no value. Give one, or remove the key to keep every row.")
+        return value
 
 
 class Dataset(Frozen):

@@ -48,8 +48,10 @@ def _write_model(checkpoint: Path, folder: Path, eos_id: int, sample: list[int])
     except RuntimeError as error:
         raise UserError(f"cannot read {checkpoint / 'lit_model.pth'}: {first_line(error)}") from None
     # Every document in training follows an EOS, so that is also what starts a text from nothing.
-    special: dict[str, Any] = {"bos_token_id": eos_id, "eos_token_id": eos_id}
-    fields = family.transformers_config(config) | special | {"tie_word_embeddings": weights.is_tied(state)}
+    special = {"bos_token_id": eos_id, "eos_token_id": eos_id}
+    fields: dict[str, Any] = (
+        family.transformers_config(config) | special | {"tie_word_embeddings": weights.is_tied(state)}
+    )
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**deepcopy(fields)))
         source = GPT(config)

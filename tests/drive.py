@@ -1,0 +1,113 @@
+"""Two ways to run a config in the working directory: its jobs in this process, which is quick, or real Snakemake."""
+
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+from litdata import StreamingDataset, TokensLoader
+
+from tests.tiny import ROOT
+from tokenmill.classifier.fit import train_classifier
+from tokenmill.config.load import validate
+from tokenmill.export.folder import export_model
+from tokenmill.fetch.models import fetch
+from tokenmill.keep.top import find_top
+from tokenmill.pack.index import write_index
+from tokenmill.pack.shard import pack_shard
+from tokenmill.plan.hashing import ScanCache
+from tokenmill.plan.shards import plan_shards
+from tokenmill.plan.split import split
+from tokenmill.score.prepare import prepare
+from tokenmill.score.shard import score_shard
+from tokenmill.train.loop import train_model
+from tokenmill.workflow.plan import make_plan
+from tokenmill.workflow.steps import Steps
+from tokenmill.workflow.targets import Targets
+
+
+def shards_of(path, shard_size=10**9):
+    with ScanCache() as cache:
+        return plan_shards([path] if isinstance(path, str) else path, shard_size, cache)
+
+
+def plan(config):
+    """Return a config's steps, with all of them made, upstream first."""
+    steps = Steps(make_plan(validate(config), "config.yaml"))
+    for classifier in steps.plan.labels:
+        steps.classifier(classifier)
+    for source in steps.sources.values():
+        for classifier in source.score_with:
+            for shard in steps.positions[source.name]:
+                steps.score(source.name, classifier, shard)
+    Targets(steps).all()
+    for model in steps.models:
+        steps.export(model)
+    return steps
+
+
+def run(config, skip=(), only=None):
+    steps = plan(config)
+    for (stage, name, *_), step in steps.made.items():
+        if stage in skip or (only and stage not in only):
+            continue
+        if stage == "prepare":
+            prepare(step.job, steps.sample(name), 1)
+        elif stage == "train":
+            train_model(step.job, 1, steps.models[name].train.micro_batch_size)
+        elif with_threads := {"classifier": train_classifier, "score": score_shard, "export": export_model}.get(stage):
+            with_threads(step.job, 1)
+        else:
+            {"fetch": fetch, "split": split, "top": find_top, "pack": pack_shard, "index": write_index}[stage](step.job)
+    return steps
+
+
+def snakemake(*arguments, config=None, folder=".", fails=False, env=None):
+    """Return all that the console showed."""
+    if config is not None:
+        (Path(folder) / "config.yaml").write_text(yaml.safe_dump(config))
+    command = [sys.executable, "-m", "snakemake", "-s", ROOT / "Snakefile", "--cores", "2", *arguments]
+    done = subprocess.run(
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | (env or {})
+    )
+    assert bool(done.returncode) == fails, done.stdout
+    assert "Traceback" not in done.stdout and not re.search(r'^  File "', done.stdout, re.M), done.stdout
+    return done.stdout
+
+
+def would_run(*targets, **options):
+    """Return how many jobs of each rule a dry run shows, leaving out the targets' own."""
+    jobs = Counter(re.findall(r"^(?:local)?rule (\w+):", snakemake("-n", *targets, **options), re.M))
+    return {rule: count for rule, count in jobs.items() if rule not in ("all", *targets)}
+
+
+def read_folder(folder, pattern="*.parquet"):
+    """Return the rows of a folder's parquet files, in the order of their names."""
+    tables = [pq.read_table(path) for path in sorted(Path(folder).glob(pattern))]
+    return pa.concat_tables(tables, promote_options="default").to_pylist()
+
+
+def stock_tokens(folder, sequence_length):
+    """Return every token that stock litdata reads from a packed split."""
+    dataset = StreamingDataset(str(folder), item_loader=TokensLoader(sequence_length + 1))
+    return [token for block in dataset for token in block.tolist()]
+
+
+def documents(tokens, eos_id):
+    """Cut a stream after each EOS. Filling is a run of EOS, so it gives no document."""
+    found, current = [], []
+    for token in tokens:
+        current.append(token)
+        if token == eos_id:
+            found, current = [*found, current] if len(current) > 1 else found, []
+    assert not current, "the stream ends inside a document"
+    return found
+
+
+def files_under(folder):
+    return sorted(str(path) for path in Path(folder).rglob("*") if path.is_file())

@@ -1,0 +1,116 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from litgpt import GPT, Config
+from litgpt.config import name_to_config
+
+from tests.drive import files_under, plan, run
+from tests.tiny import ARCHITECTURE, PAGES, TEXTS, plain_ids
+from tokenmill.errors import UserError
+from tokenmill.export import family, weights
+from tokenmill.pack.tokenizer import Tokenizer
+
+MODEL, FINAL = Path("results/models/lm"), Path("results/checkpoints/lm/final")
+SMALL = {"n_layer": 2, "n_embd": 32, "n_head": 4, "head_size": 8, "intermediate_size": 40, "block_size": 64}
+GROUPED = SMALL | {"n_query_groups": 2}
+
+
+@pytest.fixture
+def config(training):
+    return lambda architecture=ARCHITECTURE, **train: training(
+        architecture, rows=PAGES[:20], **{"steps": 8, "learning_rate": 0.02} | train
+    )
+
+
+@pytest.mark.parametrize(
+    ("architecture", "tied", "model_type"),
+    [
+        (ARCHITECTURE, True, "llama"),
+        (ARCHITECTURE | {"bias": True, "rope_condense_ratio": 2, "norm_eps": 1e-3}, False, "llama"),
+        (GROUPED | {"name": "Llama-3.2-1B"}, False, "llama"),
+        (GROUPED | {"name": "Mistral-7B-v0.1", "sliding_window_size": 5}, False, "mistral"),
+        (GROUPED | {"name": "Qwen2.5-0.5B"}, True, "qwen2"),
+        (GROUPED | {"name": "Qwen3-0.6B", "head_size": 16}, False, "qwen3"),
+        (SMALL | {"name": "pythia-14m"}, False, "gpt_neox"),
+        (SMALL | {"name": "pythia-14m", "parallel_residual": False, "gelu_approximate": "tanh"}, True, "gpt_neox"),
+    ],
+)
+def test_stock_transformers_loads_the_trained_model_and_generates(config, tokenizer, architecture, tied, model_type):
+    run(config(architecture, tie_embeddings=tied))
+    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
+    loaded = transformers.AutoTokenizer.from_pretrained(MODEL)
+    source = GPT(Config.from_checkpoint(FINAL))
+    source.load_state_dict(torch.load(FINAL / "lit_model.pth"))
+    inputs = loaded("a  42 " + TEXTS[40][:60], return_tensors="pt")
+    assert inputs["input_ids"][0].tolist() == plain_ids(tokenizer, ["a  42 " + TEXTS[40][:60]])[0][:-1]
+    with torch.no_grad():
+        torch.testing.assert_close(model(**inputs).logits, source(inputs["input_ids"]), atol=1e-4, rtol=0)
+    assert (model.config.model_type, model.config.vocab_size) == (model_type, 600)
+    assert (model.get_output_embeddings().weight is model.get_input_embeddings().weight) == tied
+    assert model.generate(**inputs, min_new_tokens=3, max_new_tokens=3).shape[1] == inputs["input_ids"].shape[1] + 3
+    assert model.generation_config.eos_token_id == loaded.eos_token_id == 1
+
+
+def test_the_folder_is_safetensors_with_the_tokenizer_file_unchanged_and_rope_in_both_spellings(config, tokenizer):
+    run(config())
+    assert (MODEL / "model.safetensors").stat().st_mode == (MODEL / "config.json").stat().st_mode
+    assert (MODEL / "tokenizer.json").read_bytes() == Path(tokenizer, "tokenizer.json").read_bytes()
+    saved = json.loads((MODEL / "config.json").read_text())
+    assert saved["rope_theta"] == saved["rope_parameters"]["rope_theta"] == 100_000
+    assert not any(str(Path.cwd().parent) in path.read_text() for path in MODEL.glob("*.[jm]*"))
+
+
+def swap_query_and_key(converted):
+    query, key = (f"model.layers.0.self_attn.{letter}_proj.weight" for letter in "qk")
+    return converted | {query: converted[key], key: converted[query]}
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "corrupt"),
+    [
+        (weights, "convert", swap_query_and_key),
+        (weights, "is_tied", lambda _: True),
+        (family, "transformers_config", lambda fields: fields | {"rms_norm_eps": 1e-6}),
+        (family, "transformers_config", lambda f: f | {"rope_theta": 1e4, "rope_parameters": {"rope_theta": 1e4}}),
+    ],
+    ids=["weights", "tying", "epsilon", "rope base"],
+)
+def test_the_gate_refuses_a_corrupted_conversion_and_writes_nothing(config, monkeypatch, module, name, corrupt):
+    run(config(), skip=["export"])
+    right = getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *arguments: corrupt(right(*arguments)))
+    with pytest.raises(UserError, match=r"would be another model.*logits differ"):
+        run(config(), only=["export"])
+    assert files_under("results/models") == []
+
+
+def test_the_gate_refuses_a_tokenizer_that_transformers_rebuilds(config, tokenizer, monkeypatch):
+    run(config(), skip=["export"])
+    copy = lambda _, folder: [(folder / p.name).write_bytes(p.read_bytes()) for p in Path(tokenizer).iterdir()]  # noqa: E731
+    monkeypatch.setattr(Tokenizer, "save", copy)
+    with pytest.raises(UserError, match="AutoTokenizer gives other ids"):
+        run(config(), only=["export"])
+
+
+@pytest.mark.parametrize("name", ["Gemma-2b", "phi-2", "Mixtral-8x7B-v0.1", "falcon-7b", "OLMo-1B-hf"])
+def test_an_architecture_that_cannot_be_exported_is_refused_while_planning(config, name):
+    with pytest.raises(UserError, match=r"models\[lm\].architecture: .* cannot be exported"):
+        plan(config(name))
+
+
+def test_every_architecture_of_litgpt_is_mapped_or_refused():
+    mapped = set()
+    for name in name_to_config:
+        try:
+            mapped.add(family.transformers_config(Config.from_name(name))["model_type"])
+        except UserError as error:
+            assert "cannot be exported" in str(error)
+    assert mapped == {"llama", "mistral", "qwen2", "qwen3", "gpt_neox"}
+
+
+def test_blocks_longer_than_the_models_context_are_refused_while_planning(config):
+    with pytest.raises(UserError, match="block_size is 16, but dataset 'data' has a sequence_length of 32"):
+        plan(config(ARCHITECTURE | {"block_size": 16}))

@@ -1,0 +1,42 @@
+"""The repository keeps its own promises."""
+
+import ast
+import re
+
+import pytest
+import yaml
+
+from tests.tiny import ROOT, read_jsonl
+from tokenmill.config import schema
+from tokenmill.config.load import validate
+
+STAGES = ["config", "plan", "read", "fetch", "classifier", "score", "keep", "pack", "train", "export", "workflow"]
+
+
+def test_the_conda_environment_holds_the_pinned_list():
+    pins = [line for line in (ROOT / "envs/requirements.txt").read_text().splitlines() if line[:1].isalpha()]
+    assert yaml.safe_load((ROOT / "envs/tokenmill.yaml").read_text())["dependencies"][-1]["pip"] == pins
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_stage_imports_no_later_stage(stage):
+    for path in (ROOT / "tokenmill" / stage).glob("*.py"):
+        modules = [node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        imported = {module.split(".")[1] for module in modules if module.startswith("tokenmill.")}
+        assert imported.isdisjoint(STAGES[STAGES.index(stage) + 1 :]), path
+
+
+def test_every_config_key_is_documented():
+    page = (ROOT / "docs/config.md").read_text()
+    for model in (schema.Source, schema.Classifier, schema.Dataset, schema.MixEntry, schema.Model, schema.Train):
+        assert [key for key in model.model_fields if f"`{key}`" not in page] == []
+
+
+def test_the_readmes_config_is_valid():
+    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    assert validate(yaml.safe_load(example)).models
+
+
+def test_the_demo_scores_other_pages_than_it_learns_from():
+    texts = [row["text"] for name in ("labels", "pages") for row in read_jsonl(ROOT / f"examples/demo/{name}.jsonl")]
+    assert len(set(texts)) == len(texts) >= 200

@@ -1,0 +1,64 @@
+"""The whole job with real models from the Hub: the demo, and real web pages."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import transformers
+from huggingface_hub import snapshot_download
+from scipy.stats import spearmanr
+
+from tests.drive import documents, read_folder, run, snakemake, stock_tokens
+from tests.tiny import ARCHITECTURE, ROOT, SHARED, plain_ids, plain_logits, read_jsonl
+
+pytestmark = pytest.mark.hub
+
+
+def generate(folder):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    return tokenizer.decode(
+        model.generate(**tokenizer("The", return_tensors="pt"), min_new_tokens=8, max_new_tokens=8)[0]
+    )
+
+
+def test_the_demo_keeps_the_educational_pages_trains_on_them_and_then_has_nothing_to_do():
+    shutil.copytree(ROOT / "examples", "examples")
+    shutil.copy(ROOT / "config.yaml", ".")
+    snakemake()
+    rows = read_folder("results/scored/pages/edu")
+    assert spearmanr([row["score"] for row in rows], [row["grade"] for row in rows]).statistic > 0.8
+    summary = subprocess.check_output([sys.executable, ROOT / "scripts/summary.py", "config.yaml"], text=True)
+    assert f"kept {sum(row['int_score'] >= 3 for row in rows)} of 150 pages" in summary
+    before, after = map(float, re.search(r"validation loss (\S+) before and (\S+) after", summary).groups())
+    assert after < before - 2
+    assert len(generate(re.search(r"The model is in (.*)", summary)[1])) > len("The")
+    assert "Nothing to be done" in snakemake()
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs the shared web pages")
+def test_real_pages_go_through_every_stage_with_no_row_or_token_lost():
+    pages, classifier, tokenizer = SHARED / "web/fineweb-a.jsonl", "cross-encoder/ms-marco-MiniLM-L6-v2", "gpt2"
+    dataset = {"name": "data", "tokenizer": tokenizer, "sequence_length": 64, "validation": 0.1}
+    train = {"steps": 3, "batch_size": 2, "validation_blocks": 2}
+    config = {
+        "sources": [{"name": "web", "path": str(pages), "shard_size": "800kB", "score_with": ["c"]}],
+        "classifiers": [{"name": "c", "model": classifier, "max_length": 48}],
+        "datasets": [dataset | {"mix": [{"source": "web", "top": 0.25}]}],
+        "models": [{"name": "lm", "dataset": "data", "architecture": ARCHITECTURE, "train": train}],
+    }
+    assert len(run(config).plan.shards["web"]) >= 4
+
+    source, rows = read_jsonl(pages), read_folder("results/scored/web/c")
+    assert [(r["id"], r["text"], r["source_score"]) for r in rows] == [(r["id"], r["text"], r["score"]) for r in source]
+    expected = plain_logits(classifier, [row["text"] for row in source[::4]], 48)[:, 0].numpy()
+    assert np.abs([row["score"] for row in rows[::4]] - expected).mean() < 0.04 * expected.std()
+
+    best = sorted(rows, key=lambda row: -row["score"])[:247]
+    packed = [documents(stock_tokens(f"results/packed/data/{split}", 64), 50256) for split in ("train", "val")]
+    folder = snapshot_download(tokenizer, allow_patterns="tokenizer.json")
+    assert sorted(packed[0] + packed[1]) == sorted(plain_ids(folder, [row["text"] for row in best]))
+    assert len(generate("results/models/lm")) > len("The")

@@ -1,0 +1,223 @@
+"""Only what changed is redone, and all that changed is. One finished run is copied, changed and shown to Snakemake."""
+
+import contextlib
+import gzip
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.drive import documents, plan, read_folder, snakemake, stock_tokens, would_run
+from tests.tiny import ARCHITECTURE, PAGES, TEXTS, plain_ids, write_jsonl
+from tokenmill.config import schema
+
+TRAINING = {"train_model": 1, "export_model": 1}
+PACKING = {"find_top": 1, "pack_shard": 3, "index_dataset": 1} | TRAINING
+SCORING = {"prepare_classifier": 1, "score_shard": 2} | PACKING | {"pack_shard": 2}
+CONFIG = f"""
+sources:
+  - {{name: web, path: web.jsonl, shard_size: 60kB, score_with: [mine]}}
+  - {{name: extra, path: extra.jsonl}}
+classifiers:
+  - {{name: mine, model: encoder, labels: {{path: labels.jsonl, score: grade}}}}
+datasets:
+  - name: data
+    tokenizer: tokenizer
+    sequence_length: 32
+    validation: 0.1
+    mix: [{{source: web, keep: int_score >= 2, top: 0.9}}, {{source: extra}}]
+models:
+  - {{name: lm, dataset: data, architecture: {ARCHITECTURE}, train: {{batch_size: 64}}}}
+"""
+
+
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory, bert, tokenizer):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("a project, é")):
+        shutil.copytree(bert, "encoder")
+        shutil.copytree(tokenizer, "tokenizer")
+        # Snakemake compares the content of small inputs by itself, which would hide a dependence on dates.
+        write_jsonl("labels.jsonl", [page | {"ballast": "x" * 8000} for page in PAGES])
+        write_jsonl("web.jsonl", PAGES)
+        write_jsonl("extra.jsonl", [{"id": "1", "text": "One more page.", "ballast": "x" * 1_100_000}])
+        Path("config.yaml").write_text(CONFIG)
+        planned = would_run()
+        assert not Path("results").exists()
+        return folder, planned, snakemake()
+
+
+@pytest.fixture
+def finished(first_run):
+    shutil.copytree(first_run[0], ".", dirs_exist_ok=True)
+
+
+def edit(path, old, new):
+    """Change a file and give it back its date."""
+    status, content = os.stat(path), Path(path).read_text()
+    assert old in content
+    Path(path).write_text(content.replace(old, new))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def test_a_dry_run_shows_every_job_and_each_leaves_a_log(first_run):
+    folder, planned, console = first_run
+    assert planned == {"train_classifier": 1} | SCORING | PACKING
+    assert "12 of 12 steps (100%) done" in console
+    assert len([log for log in (folder / "logs").rglob("*.log") if log.read_text()]) == sum(planned.values()) == 11
+
+
+def test_a_touch_a_comment_a_respelling_and_micro_batch_size_redo_nothing(finished):
+    for path in [*Path().glob("*.*l"), *Path("encoder").iterdir(), *Path("tokenizer").iterdir()]:
+        path.touch()
+    Path("encoder/README.md").write_text("A new card.")
+    shutil.rmtree(".tokenmill")
+    edit("config.yaml", "sources:", "# A comment.\nsources:")
+    edit("config.yaml", "int_score >= 2, top: 0.9", "(int_score>=2), top: 9e-1")
+    edit("config.yaml", "path: web.jsonl, shard_size: 60kB", "shard_size: 60_000, text: text, path: ./web.jsonl")
+    edit("config.yaml", "batch_size: 64", "micro_batch_size: 2")
+    assert "Nothing to be done" in snakemake()
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "expected"),
+    [
+        ("config.yaml", "int_score >= 2", "int_score >= 3", PACKING | {"pack_shard": 2}),
+        ("config.yaml", "model: encoder", "model: encoder, precision: fp32", SCORING),
+        ("config.yaml", "validation: 0.1", "validation: 0.2", {"pack_shard": 3, "index_dataset": 1} | TRAINING),
+        ("config.yaml", "batch_size: 64", "learning_rate: 1e-4", TRAINING),
+        ("web.jsonl", "page-001", "page-999", {"score_shard": 1} | PACKING | {"pack_shard": 2}),
+        ("extra.jsonl", "One", "Two", {"pack_shard": 1, "index_dataset": 1} | TRAINING),
+        ("labels.jsonl", '"grade": 5', '"grade": 4', {"train_classifier": 1} | SCORING),
+        ("encoder/config.json", "1e-12", "1e-11", {"train_classifier": 1} | SCORING),
+        (
+            "tokenizer/tokenizer.json",
+            '_digits": true',
+            '_digits":false',
+            {"pack_shard": 3, "index_dataset": 1} | TRAINING,
+        ),
+    ],
+)
+def test_a_change_under_an_old_date_redoes_its_jobs_and_no_others(finished, path, old, new, expected):
+    edit(path, old, new)
+    assert would_run() == expected
+
+
+def test_a_change_is_noticed_even_when_the_outputs_between_were_deleted(finished):
+    shutil.rmtree("results/packed")
+    edit("config.yaml", "int_score >= 2", "int_score >= 3")
+    shutil.rmtree("results/top")
+    assert would_run("export") == PACKING
+
+
+def test_a_deleted_chunk_is_made_again(finished):
+    next(Path("results/packed/data/val").glob("extra.*.bin")).unlink()
+    assert would_run() == {"pack_shard": 1, "index_dataset": 1} | TRAINING
+
+
+FROM_TRAIN = {"train", "export"}
+FROM_PACK = {"pack", "index"} | FROM_TRAIN
+FROM_SCORE = {"score", "top"} | FROM_PACK
+FROM_CLASSIFIER = {"classifier", "prepare"} | FROM_SCORE
+NEW_TRAINING = {
+    **{"tokens": 99, "epochs": 2, "steps": 9, "batch_size": 2, "learning_rate": 1, "schedule": "cosine", "warmup": 0},
+    **{"weight_decay": 0, "max_grad_norm": 2, "tie_embeddings": True, "precision": "fp32", "validate_every": 1},
+    **{"validation_blocks": 1, "seed": 1},
+}
+SETTINGS = [
+    *[("Source", "path", "copy.jsonl", FROM_SCORE), ("Source", "text", "id", FROM_SCORE)],
+    ("Source", "shard_size", "30kB", FROM_SCORE),
+    *[("Classifier", "model", "copy", FROM_CLASSIFIER), ("Classifier", "max_length", 9, FROM_CLASSIFIER)],
+    ("Classifier", "precision", "bf16", {"prepare"} | FROM_SCORE),
+    *[("Labels", "path", "copy.jsonl", FROM_CLASSIFIER), ("Labels", "text", "id", FROM_CLASSIFIER)],
+    ("Labels", "score", "id", FROM_CLASSIFIER),
+    *[("MixEntry", "keep", "grade > 1", {"top"} | FROM_PACK), ("MixEntry", "top", 0.5, {"top"} | FROM_PACK)],
+    *[("Dataset", "tokenizer", "copy", FROM_PACK), ("Dataset", "sequence_length", 8, FROM_PACK)],
+    ("Dataset", "validation", 0, FROM_PACK),
+    ("Model", "architecture", ARCHITECTURE | {"n_layer": 1}, FROM_TRAIN),
+    *[("Train", key, value, FROM_TRAIN) for key, value in NEW_TRAINING.items()],
+    ("Train", "micro_batch_size", 1, set()),
+]
+
+
+def changed_stages(before, after):
+    old = {key: step.job.param for key, step in plan(before).made.items()}
+    return {key[0] for key, step in plan(after).made.items() if old.get(key) != step.job.param}
+
+
+def test_each_setting_changes_the_tracked_param_of_exactly_its_stages(finished):
+    shutil.copy("web.jsonl", "copy.jsonl")
+    shutil.copytree("encoder", "copy")
+    for section, key, value, stages in SETTINGS:
+        config = yaml.safe_load(CONFIG)
+        part = {name: config[f"{name.lower()}s"][0] for name in ("Source", "Classifier", "Dataset", "Model")}
+        part |= {"Labels": part["Classifier"]["labels"], "MixEntry": part["Dataset"]["mix"][0]}
+        (part | {"Train": part["Model"]["train"]})[section][key] = value
+        assert changed_stages(yaml.safe_load(CONFIG), config) == stages, (section, key)
+
+
+def test_a_ready_classifiers_settings_and_the_choice_between_two_are_tracked(finished):
+    def config(whose="a", **settings):
+        raw = yaml.safe_load(CONFIG)
+        raw["classifiers"] = [{"name": "a", "model": "encoder"} | settings, {"name": "b", "model": "encoder"}]
+        raw["sources"][0]["score_with"] = ["a", "b"]
+        raw["datasets"][0]["mix"][0]["classifier"] = whose
+        return raw
+
+    for settings in ({"positive_label": "good"}, {"max_length": 9}):
+        assert changed_stages(config(), config(**settings)) == {"prepare"} | FROM_SCORE
+    assert changed_stages(config(), config("b")) == {"top"} | FROM_PACK
+    assert changed_stages(config("b"), config("b", max_length=9)) == {"prepare", "score"}
+
+
+def test_no_setting_is_missing_from_the_two_tests_above():
+    sections = ("Source", "Labels", "Classifier", "MixEntry", "Dataset", "Train", "Model")
+    keys = {(section, key) for section in sections for key in getattr(schema, section).model_fields}
+    structure = {"name", "score_with", "labels", "source", "mix", "dataset", "train"}
+    one_meaning = {"backend", "packing", "optimizer"}
+    untested = {key for _, key in keys - {setting[:2] for setting in SETTINGS}}
+    assert untested == structure | one_meaning | {"positive_label", "classifier"}
+
+
+def test_after_shard_size_changes_no_stale_shard_is_left(finished):
+    old = {path.name for path in Path("results/scored/web/mine").iterdir()}
+    edit("config.yaml", "60kB", "1MB")
+    edit("config.yaml", "keep: int_score >= 2, top: 0.9", "keep: score > -99")
+    edit("config.yaml", "validation: 0.1", "validation: 0")
+    snakemake("pack")
+    assert [row["id"] for row in read_folder("results/scored/web/mine")] == [page["id"] for page in PAGES]
+    assert {path.name for path in Path(".tokenmill/retired/results/scored/web/mine").iterdir()} == old
+    for split in ("train", "val"):
+        assert sorted(p.suffix for p in Path("results/packed/data", split).iterdir()) == [
+            *(".bin", ".bin", ".json", ".parquet", ".parquet")
+        ]
+    expected = plain_ids("tokenizer", [*TEXTS, "One more page."])
+    assert documents(stock_tokens("results/packed/data/train", 32), 1) == expected
+    assert would_run() == TRAINING
+
+
+def test_a_shard_that_left_is_retired_even_when_nothing_else_needs_doing(finished):
+    write_jsonl("more.jsonl", [{"text": "Here today."}])
+    edit("config.yaml", "path: web.jsonl", "path: [more.jsonl, web.jsonl]")
+    assert would_run("score") == {"score_shard": 1}
+    snakemake("score")
+    edit("config.yaml", "more.jsonl, ", "")
+    assert would_run("score") == {"retire": 1}
+    assert len(read_folder("results/scored/web/mine")) == 151
+    snakemake("score")
+    assert len(read_folder("results/scored/web/mine")) == 150
+    assert would_run() == {}
+
+
+def test_chunks_are_the_same_bytes_whatever_the_cores_also_through_a_split(packing):
+    config = packing(validation=0.1, shard_size="15kB")
+    Path("pages.jsonl.gz").write_bytes(gzip.compress(Path("pages.jsonl").read_bytes()))
+    config["sources"][0]["path"] = "pages.jsonl.gz"
+    assert would_run(config=config) == {"split": 1, "pack_shard": 3, "index_dataset": 1}
+    results = []
+    for cores in ("1", "4"):
+        snakemake("--forceall", "--cores", cores)
+        results.append({path: path.read_bytes() for path in Path("results/packed").rglob("*.*") if path.is_file()})
+    assert results[0] == results[1]
+    assert len(read_folder("results/packed/data/train") + read_folder("results/packed/data/val")) == 150
