@@ -1,16 +1,20 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 from litgpt import GPT, Config
 from litgpt.config import name_to_config
+from litgpt.scripts.convert_hf_checkpoint import convert_hf_checkpoint
 
 from tests.drive import files_under, plan, run
 from tests.tiny import ARCHITECTURE, PAGES, TEXTS, plain_ids
 from tokenmill.errors import UserError
-from tokenmill.export import family, weights
+from tokenmill.export import family, gate, weights
+from tokenmill.export.folder import _write_model
 from tokenmill.pack.tokenizer import Tokenizer
 
 MODEL, FINAL = Path("results/models/lm"), Path("results/checkpoints/lm/final")
@@ -114,3 +118,16 @@ def test_every_architecture_of_litgpt_is_mapped_or_refused():
 def test_blocks_longer_than_the_models_context_are_refused_while_planning(config):
     with pytest.raises(UserError, match="block_size is 16, but dataset 'data' has a sequence_length of 32"):
         plan(config(ARCHITECTURE | {"block_size": 16}))
+
+
+@pytest.mark.hub
+def test_a_model_that_amplifies_rounding_passes_the_gate_but_not_with_another_epsilon():
+    checkpoint = Path(shutil.copytree(snapshot_download("EleutherAI/pythia-14m"), "pythia-14m"))
+    convert_hf_checkpoint(checkpoint, dtype="float32")
+    sample = Tokenizer(checkpoint).encode([" ".join(TEXTS[:3])])[0].tolist()
+    reference = _write_model(checkpoint, Path("out"), 0, sample)
+    assert gate.check_logits(Path("out"), reference) < 2e-3
+    saved = json.loads(Path("out/config.json").read_text())
+    Path("out/config.json").write_text(json.dumps(saved | {"layer_norm_eps": 1e-6}))
+    with pytest.raises(UserError, match="logits differ"):
+        gate.check_logits(Path("out"), reference)

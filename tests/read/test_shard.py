@@ -79,7 +79,8 @@ def test_values_survive_whatever_their_types():
     ("line", "words"),
     [
         (b'{"text": "cut', "not valid JSON"),
-        (b'["text"]', "each line must be one JSON object"),
+        (b'"text"', "each line must be one JSON object"),
+        (b"[", "this is a JSON array"),
         (b'{"Text": "a"}', "the row has no column 'text'. Did you mean 'Text'"),
         (b'{"text": 7}', "column 'text' holds 7"),
         (b'{"text": "caf\xe9"}', "byte 14 is not UTF-8"),

@@ -27,11 +27,11 @@ def export_model(job: ExportJob, threads: int) -> None:
     target = layout.path(layout.MODEL, model=job.model)
     with new_folder(target) as folder:
         # In a function of its own, so that the source's weights are freed before the export's are loaded.
-        expected = _write_model(checkpoint, folder, tokenizer.eos_id, report["sample"])
+        reference = _write_model(checkpoint, folder, tokenizer.eos_id, report["sample"])
         tokenizer.save(folder)
         try:
             gate.check_tokenizer(folder, tokenizer, report["sample"])
-            difference = gate.check_logits(folder, expected, report["sample"])
+            difference = gate.check_logits(folder, reference)
         except UserError as error:
             raise UserError(
                 f"the export of {checkpoint} would be another model, so none is written: {error}."
@@ -40,7 +40,7 @@ def export_model(job: ExportJob, threads: int) -> None:
     log.info(f"{target} gives litgpt's logits to {difference:.1e} of the largest")
 
 
-def _write_model(checkpoint: Path, folder: Path, eos_id: int, sample: list[int]) -> torch.Tensor:
+def _write_model(checkpoint: Path, folder: Path, eos_id: int, sample: list[int]) -> gate.Reference:
     """Write the weights and their config, and return litgpt's logits for the sample."""
     config = Config.from_file(checkpoint / "model_config.yaml")
     try:
@@ -64,8 +64,7 @@ def _write_model(checkpoint: Path, folder: Path, eos_id: int, sample: list[int])
 
     source.load_state_dict(state, assign=True)
     source.cos, source.sin = source.rope_cache(device=torch.device("cpu"))
-    with torch.inference_mode():
-        return source.eval()(torch.tensor([sample]))[0, :, : config.vocab_size]
+    return gate.litgpt_reference(source.eval(), sample)
 
 
 def _card(name: str, report: dict[str, Any], difference: float) -> str:

@@ -1,5 +1,6 @@
 """JSON Lines: a piece's rows as dictionaries, and dictionaries as Arrow columns that lose nothing."""
 
+import codecs
 import io
 import json
 from collections import defaultdict
@@ -50,7 +51,9 @@ def rows(piece: Piece, source: str) -> Iterator[tuple[int, int, Row]]:
             if isinstance(row, dict):
                 yield number, len(line), row
                 continue
-            problem = 'each line must be one JSON object, such as {"text": "..."}, not an array or a bare value.'
+            problem = 'each line must be one JSON object, such as {"text": "..."}.'
+        if line.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
+            problem = "this is a JSON array, but each line must be one JSON object. Convert it with `jq -c '.[]'`."
         raise UserError(f"{piece.path}, line {number}: {problem}")
 
 
