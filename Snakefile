@@ -11,7 +11,7 @@ mill = Mill(workflow, config)
 
 wildcard_constraints:
     **dict.fromkeys(["source", "classifier", "dataset", "model", "folder"], r"[^/]+"),
-    **dict.fromkeys(["shard", "file"], layout.SHARD_NAME),
+    **dict.fromkeys(["shard", "file", "key"], layout.SHARD_NAME),
 
 
 rule all:

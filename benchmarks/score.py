@@ -27,9 +27,9 @@ from tokenmill.plan.hashing import ScanCache
 from tokenmill.plan.models import pin
 from tokenmill.plan.shards import plan_shards
 from tokenmill.read.shard import ShardReader
+from tokenmill.score.gate import reference_logits
 from tokenmill.score.job import ScoreJob, Settings
 from tokenmill.score.outputs import Outputs
-from tokenmill.score.prepare import reference_logits
 from tokenmill.score.scorer import Scorer, choices
 from tokenmill.score.shard import write_scored
 
@@ -73,7 +73,8 @@ def tokenmill_job(device: torch.device) -> tuple[float, np.ndarray]:
     scorer = Scorer(opened, Outputs.of(opened, None), choices(opened, "auto", device)[0], device)
     print(f"tokenmill runs as: {scorer.choice}")
     scorer.logits(tokenize(opened, read_texts()[:4]))
-    job, target = ScoreJob(settings=settings, source="pages", text="text", shard=shard.ref), Path("scored.parquet")
+    job = ScoreJob(settings=settings, prepared="", source="pages", text="text", shard=shard.ref)
+    target = Path("scored.parquet")
     started = time.perf_counter()
     write_scored(ShardReader(job.source, shard.pieces, job.text), scorer, target, job)
     return time.perf_counter() - started, pq.read_table(target)["score"].to_numpy()

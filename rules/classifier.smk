@@ -3,9 +3,9 @@ rule train_classifier:
     input:
         mill.inputs("classifier"),
     output:
-        directory(layout.CLASSIFIER),
+        directory(layout.TRAINED),
     log:
-        "logs/classifier/{classifier}.log",
+        "logs/classifier/{classifier}/{key}.log",
     conda:
         "../envs/tokenmill.yaml"
     threads: 16
@@ -13,3 +13,20 @@ rule train_classifier:
         job=mill.job("classifier"),
     shell:
         "{mill.scripts}/classifier.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"
+
+
+rule copy_classifier:
+    """Put a trained classifier under its name."""
+    input:
+        mill.inputs("copy"),
+    output:
+        directory(layout.CLASSIFIER),
+    log:
+        "logs/classifier/{classifier}/copy.log",
+    localrule: True
+    conda:
+        "../envs/tokenmill.yaml"
+    params:
+        job=mill.job("copy"),
+    shell:
+        "{mill.scripts}/copy_classifier.py --job {params.job:q} 2>&1 | tee {log:q} >&2"

@@ -5,7 +5,7 @@ rule prepare_classifier:
     output:
         layout.PREPARED,
     log:
-        "logs/prepare/{classifier}.log",
+        "logs/prepare/{classifier}/{key}.log",
     conda:
         "../envs/tokenmill.yaml"
     threads: 4

@@ -3,8 +3,10 @@
 import argparse
 from pathlib import Path
 
-from tokenmill.config.load import read, validate
+from tokenmill.config.load import load, read
 from tokenmill.job import plain_errors
+from tokenmill.workflow.plan import make_plan
+from tokenmill.workflow.steps import Steps
 from tokenmill.workflow.summary import summarise
 
 if __name__ == "__main__":
@@ -12,4 +14,4 @@ if __name__ == "__main__":
     parser.add_argument("config", type=Path)
     path = parser.parse_args().config
     with plain_errors():
-        print("", *summarise(validate(read(path), path.name)), sep="\n")
+        print("", *summarise(Steps(make_plan(*load([path], read(path))))), sep="\n")

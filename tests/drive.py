@@ -14,6 +14,7 @@ from litdata import StreamingDataset, TokensLoader
 
 from tests.tiny import ROOT
 from tokenmill.classifier.fit import train_classifier
+from tokenmill.classifier.result import copy_classifier
 from tokenmill.config.load import validate
 from tokenmill.export.folder import export_model
 from tokenmill.fetch.models import fetch
@@ -40,7 +41,7 @@ def plan(config):
     """Return a config's steps, with all of them made, upstream first."""
     steps = Steps(make_plan(validate(config), "config.yaml"))
     for classifier in steps.plan.labels:
-        steps.classifier(classifier)
+        steps.copy(classifier)
     for source in steps.sources.values():
         for classifier in source.score_with:
             for shard in steps.positions[source.name]:
@@ -63,7 +64,8 @@ def run(config, skip=(), only=None):
         elif with_threads := {"classifier": train_classifier, "score": score_shard, "export": export_model}.get(stage):
             with_threads(step.job, 1)
         else:
-            {"fetch": fetch, "split": split, "top": find_top, "pack": pack_shard, "index": write_index}[stage](step.job)
+            others = {"fetch": fetch, "split": split, "copy": copy_classifier, "top": find_top, "pack": pack_shard}
+            (others | {"index": write_index})[stage](step.job)
     return steps
 
 

@@ -1,8 +1,13 @@
 """What this machine can compute on."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
+
+from tokenmill.errors import UserError
+from tokenmill.progress import log
 
 
 def best_device() -> torch.device:
@@ -27,3 +32,16 @@ def describe(device: torch.device) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "torch": str(torch.__version__),
     }
+
+
+def warn_if_emulated(precision: str, device: torch.device) -> None:
+    if precision == "bf16" and not has_bf16(device):
+        log.warning("warning: this machine emulates bf16, which is several times slower than `precision: fp32`.")
+
+
+@contextmanager
+def enough_memory(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise UserError(f"the GPU ran out of memory. {remedy}") from None

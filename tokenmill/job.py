@@ -48,6 +48,11 @@ class Job(Frozen):
     def digest(self) -> str:
         return digest(self.param)
 
+    @property
+    def key(self) -> str:
+        """The digest, short enough for a file name."""
+        return self.digest[:12]
+
 
 J = TypeVar("J", bound=Job)
 

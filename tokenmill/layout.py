@@ -7,6 +7,7 @@ from pathlib import Path
 
 LOCK = Path("tokenmill.lock")
 LOGS = Path("logs")
+RESULTS = Path("results")
 
 # Safe to delete between runs, except that `retired` may hold results worth keeping.
 STATE = Path(".tokenmill")
@@ -18,8 +19,10 @@ RETIRED_FLAG = str(STATE / "retire.done")
 FETCHED = "results/fetched/{folder}"
 PARTS = "results/split/{source}/{file}"
 CLASSIFIER = "results/classifiers/{classifier}"
-PREPARED = "results/prepared/{classifier}.json"
-SAMPLE = "results/prepared/{classifier}.sample"
+# What scoring depends on is named by its job's `key`, so that a failed attempt with other settings cannot delete it.
+TRAINED = "results/prepared/{classifier}/trained-{key}"
+PREPARED = "results/prepared/{classifier}/choice-{key}.json"
+SAMPLE = "results/prepared/{classifier}/sample.json"
 SCORED = "results/scored/{source}/{classifier}/{shard}.parquet"
 TOP = "results/top/{dataset}/{source}.json"
 PACKED = "results/packed/{dataset}"
@@ -29,6 +32,7 @@ INDEX = PACKED + "/{split}/index.json"
 MANIFEST = PACKED + "/dataset.json"
 TOKENIZER = PACKED + "/tokenizer"
 CHECKPOINT = "results/checkpoints/{model}/final"
+PREVIOUS_CHECKPOINT = "results/checkpoints/{model}/previous"
 LIVE_LOSSES = "logs/train/{model}.csv"
 MODEL = "results/models/{model}"
 

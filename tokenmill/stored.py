@@ -1,6 +1,7 @@
 """Files that we store: they appear whole or not at all, and they say which version of their format they hold."""
 
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
@@ -58,6 +59,16 @@ def new_folder(target: Path) -> Iterator[Path]:
         shutil.rmtree(previous, ignore_errors=True)
 
 
+def copy_folder(source: Path, target: Path) -> None:
+    """Copy by hard links where the file system has them. That is safe, as we never change a stored file in place."""
+    with new_folder(target) as folder:
+        for file in source.glob("[!.]*"):
+            try:
+                os.link(file, folder / file.name)
+            except OSError:
+                shutil.copyfile(file, folder / file.name)
+
+
 def write_json(target: Path, value: object) -> None:
     with new_file(target) as draft:
         draft.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
@@ -71,15 +82,15 @@ def read_json(path: Path, version: int | None = None) -> dict[str, Any]:
         raise UserError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(value, dict):
         raise UserError(f"{path} does not hold a JSON object.")
-    return value if version is None else _checked(value, version, path)
+    return value if version is None else check_version(value, version, path)
 
 
 def parquet_notes(metadata: Mapping[bytes, bytes] | None, version: int, path: Path) -> dict[str, Any]:
     """Return what a stage noted in the footer of a parquet file."""
-    return _checked(json.loads((metadata or {}).get(PARQUET_KEY, b"{}")), version, path)
+    return check_version(json.loads((metadata or {}).get(PARQUET_KEY, b"{}")), version, path)
 
 
-def _checked(value: dict[str, Any], version: int, path: Path) -> dict[str, Any]:
+def check_version(value: dict[str, Any], version: int, path: Path) -> dict[str, Any]:
     if not isinstance(value.get("version"), int):
         raise UserError(f"{path} has no format version, so tokenmill did not write it. Delete it and run again.")
     if value["version"] > version:

@@ -69,11 +69,13 @@ def test_the_reported_spearman_is_not_flattered_by_overfitting():
     assert spearmanr(left_out, labels).statistic < 0.2
 
 
-def test_empty_labelled_texts_are_dropped_and_counted():
-    write_jsonl("labels.jsonl", [{"text": text, "score": str(at % 3)} for at, text in enumerate([" ", *TEXTS[:12]])])
-    run(config("labels.jsonl"), only=["classifier"])
+def test_empty_and_repeated_texts_are_counted_and_labels_that_cannot_be_predicted_get_a_warning(messages):
+    rows = [{"text": text, "score": str(at % 2)} for at, text in enumerate([" ", *TEXTS[:40], *TEXTS[:40]])]
+    write_jsonl("labels.jsonl", rows)
+    run(config("labels.jsonl"), only=["classifier", "copy"])
     card = json.loads(Path("results/classifiers/mine/classifier.json").read_text())
-    assert (card["texts"], card["dropped"]) == (12, {"empty": 1})
+    assert (card["texts"], card["dropped"]) == (40, {"empty": 1, "repeated": 40})
+    assert "hardly predicts its labels" in messages.text
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 import shutil
 import threading
@@ -10,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.drive import files_under, snakemake, would_run
 
@@ -59,7 +59,7 @@ def hub(tokenizer, monkeypatch):
 
 
 def locked():
-    return json.loads(Path("tokenmill.lock").read_text())["models"]
+    return yaml.safe_load(Path("tokenmill.lock").read_text())["models"]
 
 
 def test_a_commit_is_pinned_once_and_after_fetch_nothing_needs_the_hub(hub, packing):
@@ -82,7 +82,7 @@ def test_a_commit_is_pinned_once_and_after_fetch_nothing_needs_the_hub(hub, pack
     assert Path("results/packed/data/train/index.json").exists()
     assert hub.requests == []
 
-    os.remove("tokenmill.lock")
+    Path("tokenmill.lock").write_text(re.sub(r".*me/tok.*\n", "", Path("tokenmill.lock").read_text()))
     assert would_run() == {"fetch_model": 1, "pack_shard": 1, "index_dataset": 1}
     assert locked() == {"me/tok": NEW}
 

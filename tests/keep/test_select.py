@@ -2,9 +2,11 @@ import json
 import random
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from tests.drive import read_folder, run
+from tests.drive import plan, read_folder, run
 from tests.tiny import PAGES, save_classifier
 from tokenmill.errors import UserError
 from tokenmill.keep import top
@@ -86,3 +88,24 @@ def test_a_score_from_a_source_without_a_classifier_is_explained(packing):
 def test_a_value_of_the_wrong_kind_names_its_line(packing):
     with pytest.raises(UserError, match=r"pages.jsonl, line 151: keep: grade > 2: cannot compare the text 'NA'"):
         run(packing([*PAGES, {"text": "a", "grade": "NA"}], entry={"keep": "grade > 2"}))
+
+
+def test_a_comparison_that_cannot_work_is_caught_while_planning(packing):
+    with pytest.raises(UserError, match=r"tried on the first row of pages.jsonl: cannot compare the text 'page-001'"):
+        plan(packing(entry={"keep": "id > 5"}))
+
+
+def test_a_float32_equals_the_decimal_that_it_was_written_from(packing):
+    config = packing(entry={"keep": "p >= 0.7"})
+    pq.write_table(pa.table({"text": ["a", "b"], "p": pa.array([0.69, 0.7], pa.float32())}), "a.parquet")
+    run(config | {"sources": [{"name": "web", "path": "a.parquet"}]})
+    assert kept() == [2]
+
+
+@pytest.mark.parametrize("keep", ["label != 'negative'", "c.label not in ['POSITIVE', 'negative']"])
+def test_a_label_that_the_classifier_does_not_have_is_an_error(packing, keep):
+    save_classifier("model", num_labels=2, id2label={0: "NEGATIVE", 1: "POSITIVE"})
+    config = packing(PAGES[:5], entry={"keep": keep}) | {"classifiers": [{"name": "c", "model": "model"}]}
+    config["sources"][0]["score_with"] = "c"
+    with pytest.raises(UserError, match=r"has no label 'negative'. Did you mean 'NEGATIVE'"):
+        run(config)

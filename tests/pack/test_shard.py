@@ -133,6 +133,11 @@ def test_a_tokenizer_that_cannot_mark_a_documents_end_is_refused(packing, settin
     assert files_under("results") == []
 
 
+def test_text_that_the_vocabulary_cannot_spell_is_counted(packing, messages):
+    run(packing([{"text": "a b c a"}], tokenizer=word_tokenizer(["<unk>", "</s>", "a"], eos_token_id=1)))
+    assert "5 tokens, of which 2 stand for text that the tokenizer cannot spell" in messages.text
+
+
 def test_a_chunk_past_litdatas_limit_is_refused(packing, monkeypatch):
     monkeypatch.setattr(chunk, "_MOST_BYTES", 1000)
     with pytest.raises(UserError, match="Lower its `shard_size`"):

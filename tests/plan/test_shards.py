@@ -121,3 +121,17 @@ def test_a_file_that_cannot_be_read_is_an_error_not_a_gap(name, words):
     write_jsonl(name, PAGES[:1])
     with pytest.raises(UserError, match=words):
         shards_of("d")
+
+
+def test_a_link_beside_its_file_does_not_double_the_rows(messages):
+    write_jsonl("d/a.jsonl", PAGES)
+    os.symlink("a.jsonl", "d/latest.jsonl")
+    assert find(["d"]) == ["d/a.jsonl"]
+    assert "d/latest.jsonl is the same file as d/a.jsonl" in messages.text
+
+
+def test_our_own_results_are_read_only_when_asked_for():
+    for name in ("a.jsonl", "results/b.jsonl"):
+        write_jsonl(name, [])
+    assert find(["**/*.jsonl"]) == find(["."]) == ["a.jsonl"]
+    assert find(["results/*"]) == ["results/b.jsonl"]

@@ -15,7 +15,7 @@ from tests.drive import files_under, read_folder, run
 from tests.tiny import PAGES, TEXTS, plain_logits, save_classifier, write_jsonl
 from tokenmill import hardware
 from tokenmill.errors import UserError
-from tokenmill.score import prepare, shard, unpadded
+from tokenmill.score import gate, shard, unpadded
 from tokenmill.score.outputs import Outputs
 
 SCORED = "results/scored/web/edu"
@@ -79,7 +79,7 @@ def test_other_architectures_score_as_plain_transformers_would(model_type, setti
 
 @pytest.mark.parametrize("model_type", ["bert", "distilbert", "roberta", "llama"])
 def test_in_bf16_the_head_stays_in_fp32(model_type, monkeypatch):
-    monkeypatch.setattr(prepare, "TOLERANCE", 0.3)
+    monkeypatch.setattr(gate, "TOLERANCE", 0.3)
     save_classifier("model", model_type)
     run(config("model", PAGES[:40], precision="bf16", max_length=100))
     found, expected = torch.tensor(scores()).float(), plain_logits("model", TEXTS[:40], 100)[:, 0]
@@ -142,14 +142,14 @@ def test_auto_tries_bf16_only_where_the_hardware_has_it_and_only_keeps_it_past_t
     bert, monkeypatch, in_hardware, first
 ):
     monkeypatch.setattr(hardware, "has_bf16", lambda _: in_hardware)
-    monkeypatch.setattr(prepare, "TOLERANCE", 1e-4)
+    monkeypatch.setattr(gate, "TOLERANCE", 1e-4)
     run(config(bert, precision="auto"), only=["prepare"])
-    record = json.loads(Path("results/prepared/edu.json").read_text())
+    record = json.loads(next(Path("results/prepared/edu").glob("choice-*")).read_text())
     assert (record["gate"]["trials"][0]["precision"], record["choice"]["precision"]) == (first, "fp32")
 
 
 def test_a_job_on_other_hardware_than_was_prepared_checks_again_and_says_so(bert, monkeypatch, messages):
-    monkeypatch.setattr(prepare, "TOLERANCE", 1)
+    monkeypatch.setattr(gate, "TOLERANCE", 1)
     monkeypatch.setattr(hardware, "has_bf16", lambda _: True)
     run(config(bert, precision="auto"), only=["prepare"])
     monkeypatch.setattr(hardware, "has_bf16", lambda _: False)
@@ -165,10 +165,34 @@ def test_the_gate_refuses_a_fast_path_that_is_wrong(bert, monkeypatch):
     assert files_under("results") == []
 
 
+def test_the_gate_tries_padding_even_when_every_sampled_page_is_full_length():
+    save_classifier("model", "fnet")
+    run(config("model", PAGES[:40], max_length=24))
+    assert notes()[0]["choice"]["method"] == "single"
+
+
+def test_auto_goes_on_to_fp32_when_torch_lacks_an_operation_in_bf16(monkeypatch):
+    monkeypatch.setattr(hardware, "has_bf16", lambda _: True)
+    save_classifier("model", "fnet")
+    run(config("model", PAGES[:9], precision="auto"))
+    assert notes()[0]["choice"]["precision"] == "fp32"
+
+
 def test_the_gates_sample_is_frozen_at_first_use(bert):
     run(config(bert, PAGES[:5]), only=["prepare"])
+    (record,) = Path("results/prepared/edu").glob("choice-*")
+    first = record.read_text()
+    record.unlink()
     run(config(bert, PAGES[5:]), only=["prepare"])
-    assert json.loads(Path("results/prepared/edu.sample").read_text())["texts"] == TEXTS[:5]
+    assert record.read_text() == first
+
+
+def test_a_stock_folder_reader_sees_every_shard_whatever_the_files_are_called(bert):
+    for name in ("_a", "crawl_" + "x" * 59, "...", "漢字"):
+        write_jsonl(f"{name}.jsonl", PAGES[:1])
+    paths = [path.name for path in Path().glob("*.jsonl")]
+    run(config(bert) | {"sources": [{"name": "web", "path": paths, "shard_size": "1kB", "score_with": "edu"}]})
+    assert len(notes()) > 2 and pq.read_table(SCORED).num_rows == 4
 
 
 def test_a_score_that_is_not_finite_names_its_row_and_leaves_no_file(bert):

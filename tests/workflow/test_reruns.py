@@ -12,7 +12,10 @@ import yaml
 from tests.drive import documents, plan, read_folder, snakemake, stock_tokens, would_run
 from tests.tiny import ARCHITECTURE, PAGES, TEXTS, plain_ids, write_jsonl
 from tokenmill.config import schema
+from tokenmill.errors import UserError
+from tokenmill.workflow.summary import summarise
 
+CLASSIFIER = {"train_classifier": 1, "copy_classifier": 1}
 TRAINING = {"train_model": 1, "export_model": 1}
 PACKING = {"find_top": 1, "pack_shard": 3, "index_dataset": 1} | TRAINING
 SCORING = {"prepare_classifier": 1, "score_shard": 2} | PACKING | {"pack_shard": 2}
@@ -63,9 +66,9 @@ def edit(path, old, new):
 
 def test_a_dry_run_shows_every_job_and_each_leaves_a_log(first_run):
     folder, planned, console = first_run
-    assert planned == {"train_classifier": 1} | SCORING | PACKING
-    assert "12 of 12 steps (100%) done" in console
-    assert len([log for log in (folder / "logs").rglob("*.log") if log.read_text()]) == sum(planned.values()) == 11
+    assert planned == CLASSIFIER | SCORING | PACKING
+    assert "13 of 13 steps (100%) done" in console
+    assert len([log for log in (folder / "logs").rglob("*.log") if log.read_text()]) == sum(planned.values()) == 12
 
 
 def test_a_touch_a_comment_a_respelling_and_micro_batch_size_redo_nothing(finished):
@@ -89,8 +92,8 @@ def test_a_touch_a_comment_a_respelling_and_micro_batch_size_redo_nothing(finish
         ("config.yaml", "batch_size: 64", "learning_rate: 1e-4", TRAINING),
         ("web.jsonl", "page-001", "page-999", {"score_shard": 1} | PACKING | {"pack_shard": 2}),
         ("extra.jsonl", "One", "Two", {"pack_shard": 1, "index_dataset": 1} | TRAINING),
-        ("labels.jsonl", '"grade": 5', '"grade": 4', {"train_classifier": 1} | SCORING),
-        ("encoder/config.json", "1e-12", "1e-11", {"train_classifier": 1} | SCORING),
+        ("labels.jsonl", '"grade": 5', '"grade": 4', CLASSIFIER | SCORING),
+        ("encoder/config.json", "1e-12", "1e-11", CLASSIFIER | SCORING),
         (
             "tokenizer/tokenizer.json",
             '_digits": true',
@@ -111,6 +114,38 @@ def test_a_change_is_noticed_even_when_the_outputs_between_were_deleted(finished
     assert would_run("export") == PACKING
 
 
+def test_without_snakemakes_own_records_the_outputs_say_what_made_them(finished):
+    shutil.rmtree(".snakemake")
+    # The checksums that excused a newer input went with it, so give all outputs one date.
+    for path in Path("results").rglob("*"):
+        os.utime(path, (10**9, 10**9))
+    assert would_run() == {}
+    edit("config.yaml", "batch_size: 64", "batch_size: 8")
+    assert would_run() == TRAINING
+    edit("config.yaml", "validation: 0.1", "validation: 0.2")
+    assert would_run() == {"pack_shard": 3, "index_dataset": 1} | TRAINING
+
+
+def test_a_mistake_in_a_classifier_costs_nothing_once_it_is_undone(finished):
+    edit("config.yaml", "model: encoder", "model: encoder, max_length: 9999")
+    assert "takes at most 128 tokens" in snakemake(fails=True)
+    edit("config.yaml", ", max_length: 9999", "")
+    assert would_run() == {}
+
+
+def test_a_training_that_fails_leaves_the_checkpoint_before_it(finished):
+    before = Path("results/checkpoints/lm/final/lit_model.pth").read_bytes()
+    edit("config.yaml", "batch_size: 64", "learning_rate: 1e30")
+    assert "not finite" in snakemake(fails=True)
+    assert Path("results/checkpoints/lm/previous/lit_model.pth").read_bytes() == before
+
+
+def test_the_summary_does_not_pass_off_old_results_as_current(finished):
+    assert "The model is in results/models/lm" in summarise(plan(yaml.safe_load(CONFIG)))
+    with pytest.raises(UserError, match="made with other settings"):
+        list(summarise(plan(yaml.safe_load(CONFIG.replace("top: 0.9", "top: 0.8")))))
+
+
 def test_a_deleted_chunk_is_made_again(finished):
     next(Path("results/packed/data/val").glob("extra.*.bin")).unlink()
     assert would_run() == {"pack_shard": 1, "index_dataset": 1} | TRAINING
@@ -119,7 +154,7 @@ def test_a_deleted_chunk_is_made_again(finished):
 FROM_TRAIN = {"train", "export"}
 FROM_PACK = {"pack", "index"} | FROM_TRAIN
 FROM_SCORE = {"score", "top"} | FROM_PACK
-FROM_CLASSIFIER = {"classifier", "prepare"} | FROM_SCORE
+FROM_CLASSIFIER = {"classifier", "copy", "prepare"} | FROM_SCORE
 NEW_TRAINING = {
     **{"tokens": 99, "epochs": 2, "steps": 9, "batch_size": 2, "learning_rate": 1, "schedule": "cosine", "warmup": 0},
     **{"weight_decay": 0, "max_grad_norm": 2, "tie_embeddings": True, "precision": "fp32", "validate_every": 1},

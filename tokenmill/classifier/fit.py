@@ -10,7 +10,7 @@ from sklearn.linear_model import RidgeCV
 from tokenmill import hardware, layout
 from tokenmill.classifier import head
 from tokenmill.classifier.folder import Opened, open_encoder
-from tokenmill.classifier.job import ClassifierJob
+from tokenmill.classifier.job import CARD_FILE, ClassifierJob
 from tokenmill.classifier.labels import read_labels
 from tokenmill.classifier.pages import TOKENS_A_BATCH, Page, pad, run_sorted, tokenize
 from tokenmill.errors import UserError
@@ -18,6 +18,7 @@ from tokenmill.progress import Progress, log
 from tokenmill.stored import new_folder, write_json
 
 _STRENGTHS = np.logspace(0, 6, 13)
+_USELESS_BELOW = 0.3
 _MOST_KNOTS = 100
 _TEXTS_AT_ONCE = 4096
 
@@ -32,7 +33,7 @@ def train_classifier(job: ClassifierJob, threads: int) -> None:
         raise UserError(f"{encoder.name} gives no finite output for the labelled text {text[:60]!r}.")
     fitted, left_out = fit_head(pooled, labelled.scores)
     spearman = float(spearmanr(left_out, labelled.scores).statistic)
-    with new_folder(layout.path(layout.CLASSIFIER, classifier=job.classifier)) as folder:
+    with new_folder(layout.path(layout.TRAINED, classifier=job.classifier, key=job.key)) as folder:
         # The "original" format would rename LayerNorm weights to TensorFlow's gamma and beta.
         encoder.model.cpu().save_pretrained(folder, save_original_format=False)
         encoder.tokenizer.save_pretrained(folder)
@@ -43,12 +44,16 @@ def train_classifier(job: ClassifierJob, threads: int) -> None:
             "encoder_identity": job.encoder.identity,
             "max_length": encoder.max_length,
             "texts": len(labelled.texts),
-            "dropped": {"empty": labelled.empty},
+            "dropped": {"empty": labelled.empty, "repeated": labelled.repeated},
             "spearman_leaving_one_out": spearman,
             "machine": hardware.describe(device),
         }
-        write_json(folder / head.CARD_FILE, card)
+        write_json(folder / CARD_FILE, card)
     log.info(f"trained on {len(labelled.texts):,} texts; Spearman {spearman:.2f} on texts left out one at a time")
+    if not spearman >= _USELESS_BELOW:
+        log.warning(
+            "warning: this classifier hardly predicts its labels. Give it more of them before you filter by it."
+        )
     if labelled.scores.min() < 0 or labelled.scores.max() > 5:
         log.warning("warning: some labels lie outside 0..5, to which int_score is clamped. Select by `score`.")
 

@@ -9,6 +9,7 @@ import transformers
 from safetensors import SafetensorError
 
 from tokenmill.classifier import head
+from tokenmill.classifier.job import CARD_FILE
 from tokenmill.errors import UserError, first_line
 from tokenmill.stored import read_json
 
@@ -40,8 +41,8 @@ def open_encoder(folder: Path, name: str, max_length: int | None) -> Opened:
 
 
 def open_classifier(folder: Path, name: str, max_length: int | None) -> Opened:
-    if (folder / head.CARD_FILE).exists():
-        trained_with = read_json(folder / head.CARD_FILE, head.VERSION)["max_length"]
+    if (folder / CARD_FILE).exists():
+        trained_with = read_json(folder / CARD_FILE, head.VERSION)["max_length"]
         opened = open_encoder(folder, name, max_length or trained_with)
         opened.model = head.EncoderWithHead(opened.model, head.Head.load(folder)).eval()
         return opened

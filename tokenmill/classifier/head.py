@@ -11,7 +11,6 @@ import torch
 from safetensors.torch import load_file, save_file
 
 VERSION = 1
-CARD_FILE = "classifier.json"
 HEAD_FILE = "head.safetensors"
 
 

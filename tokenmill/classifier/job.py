@@ -3,6 +3,8 @@
 from tokenmill.job import Job
 from tokenmill.plan.models import ModelRef
 
+CARD_FILE = "classifier.json"
+
 
 class ClassifierJob(Job):
     """Train a regression head on a frozen encoder."""
@@ -15,6 +17,18 @@ class ClassifierJob(Job):
     labels: str
     text: str
     score: str
+
+    @property
+    def title(self) -> str:
+        return f"classifier {self.classifier}"
+
+
+class CopyJob(Job):
+    """Put a trained classifier under results/classifiers."""
+
+    version: int = 1
+    classifier: str
+    trained: str
 
     @property
     def title(self) -> str:

@@ -1,6 +1,7 @@
 """Reading labelled texts."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ class Labelled:
     texts: list[str]
     scores: np.ndarray
     empty: int
+    repeated: int
 
 
 def read_labels(job: ClassifierJob) -> Labelled:
@@ -35,13 +37,20 @@ def read_labels(job: ClassifierJob) -> Labelled:
                     where = reader.origins.describe(len(pairs) - before)
                     raise UserError(f"{where}: column {job.score!r} {found}, but a label must be a number.")
                 pairs.append((text, score))
-    kept = [pair for pair in pairs if pair[0].strip()]
+    # Copies of a text become one, with their mean label: left out one at a time, they would give each other away.
+    by_text = defaultdict(list)
+    for text, score in pairs:
+        if text.strip():
+            by_text[text].append(score)
+    kept = [(text, sum(scores) / len(scores)) for text, scores in by_text.items()]
+    with_text = sum(map(len, by_text.values()))
     where = files[0] + (" and the other labelled files" if len(files) > 1 else "")
     if len(kept) < FEWEST:
         raise UserError(f"{where}: {len(kept)} labelled texts are too few. Give {FEWEST} at least, better thousands.")
     if len({score for _, score in kept}) == 1:
         raise UserError(f"{where}: every label is {kept[0][1]:g}, so there is nothing to learn.")
-    return Labelled([text for text, _ in kept], np.array([score for _, score in kept]), len(pairs) - len(kept))
+    means = np.array([score for _, score in kept])
+    return Labelled(list(by_text), means, empty=len(pairs) - with_text, repeated=with_text - len(kept))
 
 
 def _number(cell: object) -> float:

@@ -6,16 +6,23 @@ import sys
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, StrictInt, TypeAdapter, ValidationError
 
 from tokenmill.config.numbers import Count, Real
 from tokenmill.errors import suggest
 
 _SIZES = ("block_size", "n_layer", "n_embd", "n_head", "n_query_groups", "head_size", "intermediate_size")
+_ROPE = ("rope_base", "rope_condense_ratio", "sliding_window_size")
 _VOCABULARY = ("vocab_size", "padded_vocab_size", "padding_multiple")
 _AS_PEOPLE_TYPE: dict[Any, Any] = {int: Count, int | None: Count | None, float: Real, float | None: Real | None}
+_NARROWER: dict[str, Any] = {
+    "rope_adjustments": dict[str, StrictInt | Real] | None,
+    "rotary_percentage": Annotated[Real, Field(gt=0, le=1)],
+    "norm_eps": Annotated[Real, Field(gt=0)],
+    "gelu_approximate": Literal["none", "tanh"],
+}
 
 
 @cache
@@ -60,12 +67,14 @@ def check(value: object) -> dict[str, Any]:
         elif key not in types:
             mistakes.append(f"unknown key {key!r}. {suggest(str(key), types)}")
         else:
-            kind: Any = _AS_PEOPLE_TYPE.get(types[key], types[key])
+            kind: Any = _NARROWER.get(key) or _AS_PEOPLE_TYPE.get(types[key], types[key])
             try:
                 architecture[key] = TypeAdapter(kind).validate_python(raw)
             except ValidationError as error:
-                mistakes.append(f"{key}: {error.errors()[0]['msg'].removeprefix('Value error, ')}")
-    mistakes += [f"{key} must be 1 or more." for key in _SIZES if (n := architecture.get(key)) is not None and n < 1]
+                mistakes.append(f"{key}: {error.errors()[-1]['msg'].removeprefix('Value error, ')}")
+    mistakes += [
+        f"{key} must be 1 or more." for key in (*_SIZES, *_ROPE) if (n := architecture.get(key)) is not None and n < 1
+    ]
     if mistakes := mistakes or _misfits(architecture):
         raise ValueError("\n".join(mistakes))
     return architecture

@@ -1,7 +1,10 @@
 """The syntax of `keep`. It is parsed with Python's grammar and checked against a short list; it is never run."""
 
 import ast
+from collections.abc import Iterator
 from typing import NamedTuple
+
+from tokenmill.errors import suggest
 
 _ALLOWED = (
     *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.UAdd),
@@ -37,7 +40,7 @@ def parse(text: str) -> ast.expr:
         # The brackets let an expression run over several lines.
         tree = ast.parse(f"({text}\n)", mode="eval").body
     except SyntaxError as error:
-        raise ValueError(f"cannot read {text!r}: {error.msg.rstrip('.?')}. {_LANGUAGE}.") from None
+        raise ValueError(f"cannot read {text!r}: {error.msg.split('.')[0]}. {_LANGUAGE}.") from None
     if isinstance(tree, ast.List | ast.Tuple | ast.Set):
         raise ValueError(f"{text!r} is not a condition. Write one such as `int_score >= 3`, and join several by `and`.")
     columns(tree)
@@ -47,6 +50,9 @@ def parse(text: str) -> ast.expr:
 def columns(node: ast.AST) -> set[Column]:
     """Return the columns that a tree reads, refusing anything outside the language."""
     if column := column_of(node):
+        if column.classifier and not is_score_column(column.name):
+            hint = suggest(column.name, ("score", "int_score", "label", "prob_LABEL"))
+            raise ValueError(f"`{column}`: a dot follows a classifier's name, and none adds such a column. {hint}")
         return {column}
     match node:
         case ast.Constant(value=None | bool() | int() | float() | str()):
@@ -58,6 +64,23 @@ def columns(node: ast.AST) -> set[Column]:
         case _ if isinstance(node, _ALLOWED):
             return set().union(*map(columns, ast.iter_child_nodes(node)))
     raise ValueError(f"`{ast.unparse(node)}` is not allowed. {_LANGUAGE}.")
+
+
+def texts_compared(tree: ast.expr) -> Iterator[tuple[Column, str]]:
+    """Yield each text that a column is tested to equal, or to be among."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Compare(left=a, ops=[ast.Eq() | ast.NotEq()], comparators=[b]):
+                pairs = [(a, b), (b, a)]
+            case ast.Compare(
+                left=a, ops=[ast.In() | ast.NotIn()], comparators=[ast.List() | ast.Tuple() | ast.Set() as b]
+            ):
+                pairs = [(a, item) for item in b.elts]
+            case _:
+                pairs = []
+        for one, other in pairs:
+            if (column := column_of(one)) and isinstance(other, ast.Constant) and isinstance(other.value, str):
+                yield column, other.value
 
 
 def normalise(text: str) -> str:

@@ -23,6 +23,13 @@ def _has_a_unit(size: int) -> int:
     return size
 
 
+def _not_blank(value: object) -> object:
+    # In YAML a forgotten value is null, which must not come to mean "keep everything" or "train for one epoch".
+    if value is None:
+        raise ValueError("has no value. Give one, or remove the key.")
+    return value
+
+
 def _as_list(value: object) -> object:
     return [] if value is None else [value] if isinstance(value, str) else value
 
@@ -74,13 +81,7 @@ class MixEntry(Frozen):
     keep: Annotated[str, AfterValidator(expression.normalise)] | None = None
     top: Annotated[Real, Field(gt=0, le=1)] | None = None
 
-    @field_validator("keep", "top", mode="before")
-    @classmethod
-    def _not_blank(cls, value: object) -> object:
-        # In YAML, a forgotten value is null, which must not come to mean "keep everything".
-        if value is None:
-            raise ValueError("has no value. Give one, or remove the key to keep every row.")
-        return value
+    _given = field_validator("keep", "top", mode="before")(_not_blank)
 
 
 class Dataset(Frozen):
@@ -109,6 +110,8 @@ class Train(Frozen):
     validate_every: Positive | None = None
     validation_blocks: Positive = 256
     seed: Annotated[Count, Field(ge=0, lt=2**32)] = 0
+
+    _given = field_validator("tokens", "epochs", "steps", mode="before")(_not_blank)
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

@@ -12,7 +12,7 @@ from tokenmill.errors import UserError
 _UNSUPPORTED = (
     *("norm_qk_type", "post_attention_norm", "post_mlp_norm", "shared_attention_norm", "norm_1", "norm_2"),
     *("attention_scores_scalar", "attention_logit_softcapping", "final_logit_softcapping", "latent_attention"),
-    *("rope_interleave", "rope_local_base_freq", "scale_embeddings", "lm_head_bias", "n_expert"),
+    *("rope_interleave", "rope_local_base_freq", "rope_indices", "scale_embeddings", "lm_head_bias", "n_expert"),
 )
 _LLAMA3_ROPE = {"factor", "low_freq_factor", "high_freq_factor", "original_max_seq_len"}
 

@@ -11,11 +11,11 @@ from litgpt import GPT, Config
 from tokenmill import __version__, layout
 from tokenmill.errors import UserError, first_line
 from tokenmill.export import family, gate, weights
-from tokenmill.export.job import ExportJob
+from tokenmill.export.job import REPORT_FILE, REPORT_VERSION, ExportJob
 from tokenmill.pack.tokenizer import Tokenizer
 from tokenmill.progress import log
 from tokenmill.stored import new_folder, read_json, write_json
-from tokenmill.train.job import REPORT_FILE, REPORT_VERSION
+from tokenmill.train import job as training
 
 
 def export_model(job: ExportJob, threads: int) -> None:
@@ -23,7 +23,7 @@ def export_model(job: ExportJob, threads: int) -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     checkpoint = layout.path(layout.CHECKPOINT, model=job.model)
-    report, tokenizer = read_json(checkpoint / REPORT_FILE, REPORT_VERSION), Tokenizer(checkpoint)
+    report, tokenizer = read_json(checkpoint / training.REPORT_FILE, training.REPORT_VERSION), Tokenizer(checkpoint)
     target = layout.path(layout.MODEL, model=job.model)
     with new_folder(target) as folder:
         # In a function of its own, so that the source's weights are freed before the export's are loaded.
@@ -36,6 +36,8 @@ def export_model(job: ExportJob, threads: int) -> None:
             raise UserError(
                 f"the export of {checkpoint} would be another model, so none is written: {error}."
             ) from None
+        passed = {"difference": difference, "allowed": reference.allowed}
+        write_json(folder / REPORT_FILE, {"version": REPORT_VERSION, "made_by": job.digest, "gate": passed})
         (folder / "README.md").write_text(_card(job.model, report, difference), encoding="utf-8")
     log.info(f"{target} gives litgpt's logits to {difference:.1e} of the largest")
 

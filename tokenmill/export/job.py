@@ -2,6 +2,9 @@
 
 from tokenmill.job import Job
 
+REPORT_VERSION = 1
+REPORT_FILE = "export.json"
+
 
 class ExportJob(Job):
     """Write a litgpt checkpoint as a transformers folder, if both give the same logits."""

@@ -5,10 +5,10 @@ silently drops everything, or nothing, is worse than one that stops.
 """
 
 import ast
-import datetime
 import math
 import operator
 from collections.abc import Callable, Mapping
+from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
@@ -76,15 +76,27 @@ def _value(node: ast.expr) -> Value:
 def _plain(cell: Any) -> Any:
     if isinstance(cell, float) and math.isnan(cell):
         return None
-    if isinstance(cell, datetime.date):
-        return cell.isoformat()
+    if type(cell) is date:
+        return datetime.combine(cell, time())
     return float(cell) if isinstance(cell, Decimal) else cell
 
 
 def _kind(value: Any) -> str:
     if isinstance(value, int | float):
         return "number"
-    return "text" if isinstance(value, str) else type(value).__name__
+    return "text" if isinstance(value, str) else "date" if isinstance(value, datetime) else type(value).__name__
+
+
+def _like(value: Any, other: Any) -> Any:
+    """Beside a date, read text as a date. One without a time zone is in that of the other."""
+    if not isinstance(other, datetime):
+        return value
+    if isinstance(value, str):
+        try:
+            value = datetime.fromisoformat(value)
+        except ValueError:
+            raise Mismatch(f"{value!r} is not a date such as '2020-01-31' or '2020-01-31 12:00'") from None
+    return value.replace(tzinfo=other.tzinfo) if isinstance(value, datetime) and not value.tzinfo else value
 
 
 def _show(value: Any) -> str:
@@ -141,7 +153,8 @@ def _comparison(left_node: ast.expr, op: ast.cmpop, right_node: ast.expr) -> Val
             return _contains(b, a)
         if a is None or b is None:
             return a is b if asks_for_null and type(op) not in _ORDER else None
-        if _kind(a) != _kind(b) or (type(op) in _ORDER and _kind(a) not in ("number", "text")):
+        a = _like(a, b := _like(b, a))
+        if _kind(a) != _kind(b) or (type(op) in _ORDER and _kind(a) not in ("number", "text", "date")):
             raise Mismatch(f"cannot compare {_show(a)} with {_show(b)}")
         return _ORDER.get(type(op), operator.eq)(a, b)
 
@@ -151,6 +164,8 @@ def _comparison(left_node: ast.expr, op: ast.cmpop, right_node: ast.expr) -> Val
 def _contains(whole: Any, part: Any) -> bool | None:
     if whole is None or part is None:
         return True if isinstance(whole, list) and None in whole else None
+    if isinstance(whole, list) and isinstance(part, datetime):
+        whole = [_like(item, part) for item in whole]
     kinds = {_kind(item) for item in whole if item is not None} if isinstance(whole, list) else {"text"}
     if not isinstance(whole, str | list | dict) or (kinds and _kind(part) not in kinds):
         raise Mismatch(f"cannot look for {_show(part)} in {_show(whole)}")

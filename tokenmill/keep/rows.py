@@ -31,6 +31,10 @@ class Rows:
         if footers:
             self._names, notes = footers[selection.classifiers[0]]
             self.origins, self.text = Origins(**notes["origins"]), notes["text"]
+        # The values that each `label` column can have.
+        self.labels = {Column("label", name): notes["labels"] for name, (_, notes) in footers.items()}
+        if footers:
+            self.labels[Column("label")] = notes["labels"]
         # Every column that `keep` could name in this shard.
         self.columns = {Column(name) for name in self._names}
         self.columns |= {Column(name, classifier) for classifier, (names, _) in footers.items() for name in names}

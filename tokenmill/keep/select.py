@@ -8,7 +8,7 @@ from typing import Any
 
 from tokenmill.config import expression
 from tokenmill.config.expression import Column
-from tokenmill.errors import UserError
+from tokenmill.errors import UserError, suggest
 from tokenmill.keep.evaluate import Mismatch, condition
 from tokenmill.keep.job import Selection
 from tokenmill.keep.rows import Rows
@@ -39,7 +39,12 @@ def columns_used(selection: Selection) -> set[Column]:
 
 def apply_keep(rows: Rows, selection: Selection, with_text: bool) -> Iterator[Verdicts]:
     """Judge rows by `keep`, and drop those that `top` cannot rank."""
-    passes = condition(expression.parse(selection.keep or "True"))
+    tree = expression.parse(selection.keep or "True")
+    for column, label in expression.texts_compared(tree):
+        # `label != "negative"` would quietly keep everything if the model spells it NEGATIVE.
+        if (labels := rows.labels.get(column)) and label not in labels:
+            raise UserError(f"{_settings(selection)}: the classifier has no label {label!r}. {suggest(label, labels)}")
+    passes = condition(tree)
     text, start = Column(rows.text), 0
     for count, cells in rows.batches(columns_used(selection) | ({text} if with_text else set())):
         verdicts = Verdicts([cell or "" for cell in cells[text]] if with_text else [], [], [])

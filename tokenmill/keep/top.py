@@ -53,7 +53,8 @@ def find_top(job: TopJob) -> None:
             progress.advance(1)
         kept = math.ceil(exact(job.selection.top) * passed)
         cut = _nth_best(spill, kept) if kept else None
-    write_json(target, {"version": VERSION, "passed": passed, "kept": kept, "cut": cut.model_dump() if cut else None})
+    record = {"passed": passed, "kept": kept, "cut": cut.model_dump() if cut else None}
+    write_json(target, {"version": VERSION, "made_by": job.digest, **record})
     log.info(f"keeps {kept:,} of {passed:,} rows" + (f", down to a score of {cut.score:.4g}" if cut else ""))
 
 

@@ -23,15 +23,18 @@ def write_index(job: IndexJob) -> None:
     chunks: dict[str, list[Chunk]] = {split: [] for split in layout.SPLITS}
     sources = {entry.selection.source: _add_source(job, entry, tokenizer, chunks) for entry in job.mix}
     _check_not_empty(job, sources)
+    stale = []
     for split, listed in chunks.items():
         target = layout.path(layout.INDEX, dataset=dataset, split=split)
         planned = {name for c in listed for name in (c.file, Path(c.file).with_suffix(".parquet").name)}
-        move_out(unplanned(target.parent, planned | {target.name}))
+        stale += unplanned(target.parent, planned | {target.name})
         content = digest(" ".join(f"{c.file}:{c.hash}" for c in listed))
         write_json(target, chunk.index([(c.file, c.blocks * settings.block) for c in listed], tokenizer.dtype, content))
+    move_out(stale)
     with new_folder(layout.path(layout.TOKENIZER, dataset=dataset)) as folder:
         tokenizer.save(folder)
     manifest = Manifest(
+        made_by=job.digest,
         sequence_length=settings.sequence_length,
         dtype=tokenizer.dtype.name,
         vocab_size=tokenizer.vocab_size,
@@ -49,7 +52,7 @@ def write_index(job: IndexJob) -> None:
 def _add_source(job: IndexJob, entry: Ingredient, tokenizer: Tokenizer, chunks: dict[str, list[Chunk]]) -> Accounts:
     """Append a source's chunks to `chunks`, and return its accounts."""
     source, shards, rows = entry.selection.source, load_list(entry.shards), 0
-    totals = {key: dict.fromkeys(layout.SPLITS, 0) for key in ("documents", "tokens", "filling")}
+    totals = {key: dict.fromkeys(layout.SPLITS, 0) for key in ("documents", "tokens", "filling", "unknown")}
     dropped: Counter[str] = Counter()
     columns: set[str] = set()
     progress = Progress(f"{source}:", len(shards), "shards")

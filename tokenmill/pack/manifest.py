@@ -19,17 +19,21 @@ class Chunk(Frozen):
 
 
 class Accounts(Frozen):
-    """One source's rows: `rows` is the sum of `dropped` and `documents`. The last three are by split."""
+    """One source's rows: `rows` is the sum of `dropped` and `documents`. All after `dropped` are by split."""
 
     rows: int
     dropped: dict[str, int]
     documents: dict[str, int]
     tokens: dict[str, int]
     filling: dict[str, int]
+    # Those of `tokens` that are the tokenizer's unknown token.
+    unknown: dict[str, int]
 
     def __str__(self) -> str:
         text = f"kept {sum(self.documents.values()):,} of {self.rows:,} pages"
         text += f" ({self.documents['val']:,} for validation), {sum(self.tokens.values()):,} tokens"
+        if unknown := sum(self.unknown.values()):
+            text += f", of which {unknown:,} stand for text that the tokenizer cannot spell"
         reasons = ", ".join(f"{count:,} {_WORDS.get(reason, reason)}" for reason, count in self.dropped.items())
         return f"{text}; dropped {reasons}" if reasons else text
 
@@ -39,6 +43,7 @@ _WORDS = {"empty": "as empty", "keep": "by `keep`", "null": "for a null in `keep
 
 class Manifest(Frozen):
     version: int = VERSION
+    made_by: str
     sequence_length: int
     dtype: str
     vocab_size: int

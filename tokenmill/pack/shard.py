@@ -26,10 +26,14 @@ def split_of(text: str, validation: float) -> str:
 
 def pack_shard(job: PackJob) -> None:
     settings = job.settings
+    # Until the index job has run again, the old index would describe these chunks wrongly, or name deleted ones.
+    for split in layout.SPLITS:
+        layout.path(layout.INDEX, dataset=settings.dataset, split=split).unlink(missing_ok=True)
     tokenizer = Tokenizer(settings.tokenizer.open(), str(settings.tokenizer))
     rows = Rows(job.selection, job.shard)
     names = {"dataset": settings.dataset, "source": job.selection.source, "shard": job.shard.name}
     eos = np.array([tokenizer.eos_id], tokenizer.dtype)
+    unknown = dict.fromkeys(layout.SPLITS, 0)
     with ExitStack() as drafts:
         chunks, records = {}, {split: Record() for split in layout.SPLITS}
         for split in layout.SPLITS:
@@ -38,6 +42,7 @@ def pack_shard(job: PackJob) -> None:
         for index, text, ids in _documents(job, rows, tokenizer, records["train"]):
             split = split_of(text, settings.validation)
             records[split].add_document(index, chunks[split].tokens, len(ids) + 1)
+            unknown[split] += tokenizer.count_unknown(ids)
             chunks[split].append(np.concatenate([ids, eos]))
         notes = {}
         for split, chunk in chunks.items():
@@ -48,6 +53,8 @@ def pack_shard(job: PackJob) -> None:
                 drafts.enter_context(new_file(layout.path(layout.RECORD, split=split, **names))),
                 rows.origins,
                 {
+                    "made_by": job.digest,
+                    "unknown": unknown[split],
                     "filling": filling,
                     "block": settings.block,
                     "hash": chunk.finish(),
@@ -55,9 +62,6 @@ def pack_shard(job: PackJob) -> None:
                     "columns": sorted(map(str, rows.columns)),
                 },
             )
-        # Until the index job has run again, the old index would describe these chunks wrongly.
-        for split in layout.SPLITS:
-            layout.path(layout.INDEX, dataset=settings.dataset, split=split).unlink(missing_ok=True)
     kept, tokens = (sum(notes[split][key] for split in layout.SPLITS) for key in ("documents", "tokens"))
     log.info(f"kept {kept:,} of {len(rows.origins):,} rows, {tokens:,} tokens")
 

@@ -35,6 +35,10 @@ class Tokenizer:
             self._inner.post_processor, self._alters = tokenizers.processors.Sequence([]), True
         self.eos_id = self._find_eos(folder)
         self.eos = self._inner.id_to_token(self.eos_id)
+        model = read_json(self._file)["model"]
+        self._unknown_id = (
+            self._inner.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+        )
         self.vocab_size = max(self._inner.get_vocab().values()) + 1
         self.dtype = np.dtype("<u2" if self.vocab_size <= 2**16 else "<i4")
         # The spelling of a special token in a document stays text.
@@ -59,6 +63,10 @@ class Tokenizer:
         """Return the ids of each text, verbatim, with neither BOS nor EOS."""
         encodings = self._inner.encode_batch_fast(list(texts), add_special_tokens=False)
         return [np.array(encoding.ids, self.dtype) for encoding in encodings]
+
+    def count_unknown(self, ids: np.ndarray) -> int:
+        """Count the tokens that stand for text which the vocabulary cannot spell."""
+        return 0 if self._unknown_id is None else int((ids == self._unknown_id).sum())
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._inner.decode(list(ids), skip_special_tokens=True)

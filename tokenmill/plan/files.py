@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from tokenmill import layout
 from tokenmill.errors import UserError
+from tokenmill.progress import log
 
 Format = Literal["jsonl", "jsonl.gz", "parquet"]
 
@@ -31,14 +33,22 @@ def normal(path: str) -> str:
 
 def find(patterns: Sequence[str]) -> list[str]:
     """Return the files of each pattern in turn, sorted by name within it, and each only once."""
-    files: list[str] = []
+    files: dict[str, str] = {}
     for pattern in map(normal, patterns):
         matches = [pattern] if os.path.lexists(pattern) else glob.glob(pattern, recursive=True)
-        found = [file for match in matches for file in _below(match) if file == pattern or not _is_note(file)]
+        found = [normal(file) for match in matches for file in _below(match) if file == pattern or not _is_note(file)]
+        # A wide pattern would read our own results, and more of them on every run.
+        found = [file for file in found if _is_ours(pattern) or not _is_ours(file)]
         if not found:
             raise UserError(f"no file matches {pattern!r}. Relative paths start at {Path.cwd()}.")
-        files += sorted(map(normal, found))
-    return list(dict.fromkeys(files))
+        for file in sorted(found):
+            if (first := files.setdefault(os.path.realpath(file), file)) != file:
+                log.warning(f"warning: {file} is the same file as {first}, and is read only once.")
+    return list(files.values())
+
+
+def _is_ours(path: str) -> bool:
+    return path.partition(os.sep)[0] in (str(layout.RESULTS), str(layout.LOGS))
 
 
 def _below(path: str) -> list[str]:

@@ -12,11 +12,10 @@ from typing import Literal
 from tokenmill import layout
 from tokenmill.errors import UserError, first_line
 from tokenmill.job import Frozen
+from tokenmill.plan import lock
 from tokenmill.plan.files import normal
 from tokenmill.plan.hashing import ScanCache, hash_file
-from tokenmill.stored import canonical, digest, read_json, write_json
-
-LOCK_VERSION = 1
+from tokenmill.stored import canonical, digest
 
 Use = Literal["model", "tokenizer"]
 
@@ -78,11 +77,10 @@ def pin(name: str, use: Use, cache: ScanCache) -> ModelRef:
         return ModelRef(use=use, folder=folder, identity=identity)
     if os.path.exists(folder) or not (match := _HUB_ID.fullmatch(name)):
         raise UserError(f"{name!r} is neither a folder nor a Hub id. Relative paths start at {Path.cwd()}.")
-    lock = read_json(layout.LOCK, LOCK_VERSION) if layout.LOCK.exists() else {}
-    commits = lock.get("models", {})
+    commits = lock.read_commits()
     if name not in commits:
         commits[name] = _commit(match["repo"], match["revision"])
-        write_json(layout.LOCK, lock | {"version": LOCK_VERSION, "models": dict(sorted(commits.items()))})
+        lock.write_commits(commits)
     fetched = layout.FETCHED.format(folder=f"{match['repo'].replace('/', '--')}.{commits[name][:12]}.{use}")
     return ModelRef(use=use, folder=fetched, identity=commits[name], repo=match["repo"])
 

@@ -81,7 +81,8 @@ def _groups(files: list[Piece], sizes: dict[str, int], shard_size: int) -> Itera
 def stem(path: str) -> str:
     """Return the readable start of a name made from a path."""
     name = re.sub(r"(\.\w+)(\.gz)?$", "", Path(path).name, flags=re.IGNORECASE)
-    return re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_-")[-60:] or "shard"
+    # Readers of a parquet folder skip a name that starts with an underscore.
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", name)[-60:].strip("_-") or "shard"
 
 
 def _shard(pieces: list[Piece], index: int | None) -> Shard:

@@ -34,7 +34,8 @@ class SplitJob(Job):
 
 
 def split_name(piece: Piece) -> str:
-    return f"{stem(piece.path)}-{digest(piece.path)[:10]}"
+    assert piece.part
+    return f"{stem(piece.path)}-{digest(str((piece.path, piece.hash, piece.part[1])))[:10]}"
 
 
 def parts_folder(source: str, piece: Piece) -> Path:

@@ -44,7 +44,7 @@ def rows(piece: Piece, source: str) -> Iterator[tuple[int, int, Row]]:
                 continue
             row = json.loads(text)
         except UnicodeDecodeError as error:
-            problem = f"byte {error.start + 1} is not UTF-8. Save the file as UTF-8."
+            problem = f"byte {error.start + 1} is not UTF-8. Save the file as UTF-8; if it is gzip, name it .gz."
         except json.JSONDecodeError as error:
             problem = f"not valid JSON ({error.msg}, column {error.colno}). Each line must be one whole JSON object."
         else:
@@ -107,7 +107,11 @@ def to_batch(some_rows: Sequence[Row], schema: pa.Schema) -> pa.RecordBatch:
 
 def values(batch: pa.RecordBatch, name: str) -> list[Any]:
     """Return a column's cells as they were in the source: JSON text is decoded again."""
-    cells = batch.column(name).to_pylist()
+    column = batch.column(name)
+    if column.type == pa.float32():
+        # By its shortest decimal form: widened as it is, a stored 0.7 would fail `>= 0.7`.
+        column = column.cast(pa.string()).cast(pa.float64())
+    cells = column.to_pylist()
     if batch.schema.field(name).metadata == JSON_FIELD:
         return [None if cell is None else json.loads(cell) for cell in cells]
     return cells

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
+from typing import Any
 
 import pyarrow.parquet as pq
 
@@ -60,3 +61,15 @@ def first_texts(pieces: Sequence[Piece], column: str, count: int) -> list[str]:
                     yield from batch.column(column).to_pylist()
 
     return list(islice((cell for cell in cells() if isinstance(cell, str) and cell.strip()), count))
+
+
+def first_row(pieces: Sequence[Piece], names: Collection[str]) -> dict[str, Any]:
+    """Return those of the named cells that the first file's first row has."""
+    (piece,) = _unsplit(pieces[:1])
+    if piece.format != "parquet":
+        row: jsonl.Row = next((row for _, _, row in jsonl.rows(piece, "")), {})
+        return {name: row[name] for name in names if name in row}
+    present = [name for name in pq.read_schema(piece.path).names if name in names]
+    for batch in parquet_batches(piece.path, present) if present else ():
+        return {name: jsonl.values(batch, name)[0] for name in present}
+    return {}

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from tokenmill import layout
 from tokenmill.config.schema import Precision
 from tokenmill.job import Frozen, Job
 from tokenmill.plan.models import ModelRef
@@ -14,14 +13,15 @@ SCORED_VERSION = 1
 
 class Settings(Frozen):
     classifier: str
-    # None for a classifier that we train: the job's `after` then stands for it.
+    # Either a ready model, or the folder of one that we train.
     model: ModelRef | None = None
+    trained: str | None = None
     precision: Precision = "auto"
     max_length: int | None = None
     positive_label: str | None = None
 
     def folder(self) -> Path:
-        return self.model.open() if self.model else layout.path(layout.CLASSIFIER, classifier=self.classifier)
+        return self.model.open() if self.model else Path(str(self.trained))
 
 
 class Sample(Frozen):
@@ -47,6 +47,8 @@ class ScoreJob(Job):
 
     version: int = 1
     settings: Settings
+    # The preparing job's record.
+    prepared: str
     source: str
     text: str
     shard: ShardRef

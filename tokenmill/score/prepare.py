@@ -1,29 +1,24 @@
 """A classifier's preparing job: choose the fastest way to run it whose scores match plain fp32 transformers."""
 
-from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from tokenmill import hardware, layout
 from tokenmill.classifier.folder import Opened, open_classifier
-from tokenmill.classifier.pages import tokenize
 from tokenmill.errors import UserError
 from tokenmill.plan.shards import load_list
-from tokenmill.progress import Progress, log
+from tokenmill.progress import log
 from tokenmill.read.peek import first_texts
+from tokenmill.score.gate import settle
 from tokenmill.score.job import PrepareJob, Sample, Settings
 from tokenmill.score.outputs import Outputs
-from tokenmill.score.scorer import Choice, Scorer, choices
+from tokenmill.score.scorer import Choice, Scorer
 from tokenmill.stored import read_json, write_json
 
 VERSION = 1
 SAMPLE_PAGES = 32
-# The mean error that passes, as a share of the reference scores' standard deviation.
-TOLERANCE = 0.04
-# What fp32 itself may differ by. It decides only when the sample's scores hardly vary.
-ROUNDING = 1e-5
 
 
 def prepare(job: PrepareJob, sample: Sample, threads: int) -> None:
@@ -41,14 +36,14 @@ def prepare(job: PrepareJob, sample: Sample, threads: int) -> None:
         "gate": {"pages": len(texts), "trials": trials},
         "machine": _machine(scorer.device),
     }
-    write_json(layout.path(layout.PREPARED, classifier=name), record)
+    write_json(layout.path(layout.PREPARED, classifier=name, key=job.key), record)
 
 
-def load_prepared(settings: Settings) -> Scorer:
+def load_prepared(settings: Settings, prepared: Path) -> Scorer:
     """Return a classifier as its preparing job chose to run it."""
     opened, outputs = _open(settings)
     device = hardware.best_device()
-    record = read_json(layout.path(layout.PREPARED, classifier=settings.classifier), VERSION)
+    record = read_json(prepared, VERSION)
     there, here = record["machine"], _machine(device)
     if all(there[key] == here[key] for key in ("device", "has_bf16")):
         return Scorer(opened, outputs, Choice.model_validate(record["choice"]), device)
@@ -74,39 +69,3 @@ def _draw(sample: Sample) -> list[str]:
         raise UserError(f"column {sample.text!r} of {pieces[0].path} holds no text to check the classifier on.")
     # Neighbouring rows are often alike, which would understate the spread of the scores.
     return texts[:: max(1, len(texts) // SAMPLE_PAGES)][:SAMPLE_PAGES]
-
-
-@torch.inference_mode()
-def reference_logits(opened: Opened, texts: Sequence[str]) -> np.ndarray:
-    """Score as the model's card would: one page at a time, in fp32, through none of our batching."""
-    progress, rows = Progress("reference:", len(texts), "pages"), []
-    for text in texts:
-        inputs = opened.tokenizer(text, truncation=True, max_length=opened.max_length, return_tensors="pt")
-        rows.append(opened.model(**inputs).logits[0])
-        progress.advance(1)
-    return torch.stack(rows).numpy()
-
-
-def settle(
-    opened: Opened, outputs: Outputs, settings: Settings, texts: Sequence[str]
-) -> tuple[Scorer, list[dict[str, Any]]]:
-    """Return the first way to run a classifier that passes the gate, and the record of each that was tried."""
-    device = hardware.best_device()
-    if settings.precision == "bf16" and not hardware.has_bf16(device):
-        log.warning("warning: this machine emulates bf16, which is several times slower than `precision: fp32`.")
-    reference = outputs.scores(reference_logits(opened, texts))
-    if not np.isfinite(reference).all():
-        raise UserError(f"{opened.name} gives scores that are not finite, even in plain fp32. Its weights are damaged.")
-    allowed = max(TOLERANCE * reference.std(), ROUNDING * max(1.0, np.abs(reference).mean()))
-    pages, trials = tokenize(opened, texts), []
-    for choice in choices(opened, settings.precision, device):
-        scorer = Scorer(opened, outputs, choice, device)
-        error = float(np.abs(outputs.scores(scorer.logits(pages)) - reference).mean())
-        passed = bool(error <= allowed)
-        trials.append(choice.model_dump() | {"mean_error": error, "allowed": float(allowed), "passed": passed})
-        verdict = f"mean error {error:.2g} against plain fp32 on {len(texts)} pages, where {allowed:.2g} is allowed"
-        log.info(f"{'chose' if passed else 'refused'} {choice} on {device}: {verdict}")
-        if passed:
-            return scorer, trials
-    remedy = " Set `precision` to auto or fp32." if settings.precision == "bf16" else ""
-    raise UserError(f"classifier {settings.classifier!r} fails the gate ({choice}): {verdict}.{remedy}")

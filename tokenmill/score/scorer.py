@@ -19,6 +19,8 @@ from tokenmill.score.padded import Padded
 # All that a back end must do: give the logits of a batch.
 Forward = Callable[[Sequence[Page]], torch.Tensor]
 
+TOO_MANY_JOBS = "Jobs share the first GPU: with `--cores 4` only one runs at a time."
+
 
 class Choice(Frozen):
     backend: Literal["torch"] = "torch"

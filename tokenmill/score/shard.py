@@ -20,7 +20,7 @@ from tokenmill.read.shard import ShardReader, texts
 from tokenmill.score.job import SCORED_VERSION, ScoreJob
 from tokenmill.score.outputs import scored_schema
 from tokenmill.score.prepare import load_prepared
-from tokenmill.score.scorer import Scorer
+from tokenmill.score.scorer import TOO_MANY_JOBS, Scorer
 from tokenmill.stored import PARQUET_KEY, new_file
 
 # Pages are sorted by length within a window. A GPU's larger batches need a larger one to find pages of like length.
@@ -36,7 +36,8 @@ def score_shard(job: ScoreJob, threads: int) -> None:
     torch.set_num_threads(threads)
     reader = ShardReader(job.source, job.shard.pieces(), job.text)
     target = layout.path(layout.SCORED, source=job.source, classifier=job.settings.classifier, shard=job.shard.name)
-    write_scored(reader, load_prepared(job.settings), target, job)
+    with hardware.enough_memory(TOO_MANY_JOBS):
+        write_scored(reader, load_prepared(job.settings, Path(job.prepared)), target, job)
 
 
 def write_scored(reader: ShardReader, scorer: Scorer, target: Path, job: ScoreJob) -> None:
@@ -55,6 +56,8 @@ def write_scored(reader: ShardReader, scorer: Scorer, target: Path, job: ScoreJo
             cut, unscored = cut + sum(page.cut for page in pages), unscored + int((lengths == 0).sum())
         notes = {
             "version": SCORED_VERSION,
+            "made_by": job.digest,
+            "labels": scorer.outputs.labels,
             "job": json.loads(job.param),
             "text": schema.names[reader.schema.names.index(reader.text)],
             "origins": {"files": reader.origins.files, "runs": reader.origins.runs},

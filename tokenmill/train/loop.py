@@ -36,25 +36,19 @@ def train_model(job: TrainJob, threads: int, micro_batch_size: int | None = None
     model = new_model(job.architecture, manifest.vocab_size, job.train.tie_embeddings)
     model.max_seq_length = manifest.sequence_length
     parameters = sum(weight.numel() for weight in model.parameters())
-    trainer = Trainer(model, job.train, micro_batch_size)
-    log.info(f"{parameters / 1e6:,.1f}M parameters, in {trainer.precision} on {trainer.device}")
-    if trainer.precision == "bf16" and not hardware.has_bf16(trainer.device):
-        log.warning("warning: this machine emulates bf16, which is several times slower than `precision: fp32`.")
-
     live = layout.path(layout.LIVE_LOSSES, model=job.model)
     live.parent.mkdir(parents=True, exist_ok=True)
-    with live.open("w", newline="", buffering=1) as file:
+    remedy = f"Lower models[{job.model}].train.micro_batch_size, or choose a smaller architecture."
+    with hardware.enough_memory(remedy), live.open("w", newline="", buffering=1) as file:
+        trainer = Trainer(model, job.train, micro_batch_size)
+        log.info(f"{parameters / 1e6:,.1f}M parameters, in {trainer.precision} on {trainer.device}")
+        hardware.warn_if_emulated(trainer.precision, trainer.device)
         table = csv.DictWriter(file, _COLUMNS, lineterminator="\n")
         table.writeheader()
-        try:
-            report = _run(job, trainer, train, val, manifest.sequence_length, table.writerow)
-        except torch.OutOfMemoryError:
-            raise UserError(
-                f"models[{job.model}]: the GPU ran out of memory with {trainer.micro_batch_size} blocks at once. "
-                "Lower train.micro_batch_size."
-            ) from None
+        report = _run(job, trainer, train, val, manifest.sequence_length, table.writerow)
 
     report |= {
+        "made_by": job.digest,
         "job": json.loads(job.param),
         "precision": trainer.precision,
         "micro_batch_size": trainer.micro_batch_size,

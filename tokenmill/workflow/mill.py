@@ -1,6 +1,7 @@
 """The one object that rules use, in the shapes that Snakemake wants."""
 
 import inspect
+import os
 import shlex
 import sys
 import time
@@ -8,14 +9,18 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from snakemake.io import IOFile
+
 import tokenmill
 from tokenmill import layout
 from tokenmill.config.load import load
-from tokenmill.errors import PREFIX
+from tokenmill.errors import PREFIX, UserError
 from tokenmill.job import plain_errors
 from tokenmill.plan.retire import move_out
 from tokenmill.progress import show_on_console
+from tokenmill.stored import copy_folder
 from tokenmill.workflow.plan import make_plan
+from tokenmill.workflow.receipts import is_current
 from tokenmill.workflow.steps import Step, Steps
 from tokenmill.workflow.targets import Targets
 
@@ -28,6 +33,7 @@ class Mill:
         with plain_errors():
             self.steps = Steps(make_plan(*load(workflow.overwrite_configfiles or [], config)))
         self.targets = Targets(self.steps)
+        self._workflow = workflow
         self._started = time.time()
         under_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
         # By its path, so that `.venv/bin/snakemake` works without activating the environment.
@@ -43,14 +49,31 @@ class Mill:
 
         def step(wildcards: Wildcards) -> Step:
             with plain_errors():
-                return method(*(wildcards[name] for name in names))
+                found = method(*(wildcards[name] for name in names))
+                if "key" in wildcards.keys() and wildcards["key"] != found.job.key:  # noqa: SIM118 (not a real mapping)
+                    raise UserError(
+                        f"this config makes {found.outputs[0]}, and nothing with the key {wildcards['key']}."
+                    )
+                return found
 
         return step
 
     def inputs(self, stage: str) -> Callable[[Wildcards], list[str]]:
         """Source files are no inputs: Snakemake would go by their dates, while the param goes by their content."""
         step = self._step(stage)
-        return lambda wildcards: step(wildcards).inputs
+
+        def inputs(wildcards: Wildcards) -> list[str]:
+            self._redo_if_unknown_and_stale(found := step(wildcards))
+            return found.inputs
+
+        return inputs
+
+    def _redo_if_unknown_and_stale(self, step: Step) -> None:
+        """Snakemake trusts any output that it has no record of, as after results/ was copied without .snakemake/."""
+        if not step.receipt or not os.path.exists(step.outputs[0]):
+            return
+        if self._workflow.persistence.metadata(IOFile(step.outputs[0])) is None and not is_current(step):
+            self._workflow.dag.forcefiles.add(step.outputs[0])
 
     def job(self, stage: str) -> Callable[[Wildcards], str]:
         step = self._step(stage)
@@ -75,6 +98,11 @@ class Mill:
         """Clear the scored folders before the first new shard lands beside old ones, whatever the targets are."""
         with plain_errors():
             move_out(self.targets.stale)
+            redone = {str(path) for job in self._workflow.dag.needrun_jobs() for path in job.output}
+            for model in self.steps.models:
+                # Snakemake deletes a checkpoint before it trains the next, which may then fail or be stopped.
+                if str(final := layout.path(layout.CHECKPOINT, model=model)) in redone and final.exists():
+                    copy_folder(final, layout.path(layout.PREVIOUS_CHECKPOINT, model=model))
 
     def repeat_errors(self) -> None:
         """End a failed run with its causes: Snakemake's own report buries them, and a cluster job has no console."""

@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass, field
 
-from tokenmill.config import architecture, expression
-from tokenmill.config.schema import Classifier, Config, Dataset, MixEntry, Source
+from tokenmill.config import architecture
+from tokenmill.config.schema import Classifier, Config, Dataset, Source
 from tokenmill.errors import Problems, UserError
 from tokenmill.export.family import transformers_config
 from tokenmill.keep.job import Selection
-from tokenmill.keep.select import columns_used
 from tokenmill.plan.hashing import ScanCache
 from tokenmill.plan.models import ModelRef, pin
 from tokenmill.plan.pieces import Piece
 from tokenmill.plan.shards import Shard, plan_shards
 from tokenmill.read.peek import require_columns
+from tokenmill.workflow.selection import check_selection, selection_of
 
 # Labelled files are read by one job, so they are never cut.
 _NEVER_CUT = 2**62
@@ -76,38 +76,10 @@ def _plan_dataset(plan: Plan, dataset: Dataset, problems: Problems) -> None:
     sources = {source.name: source for source in plan.config.sources}
     plan.selections[dataset.name] = {}
     for entry in dataset.mix:
-        selection = plan.selections[dataset.name][entry.source] = _selection(sources[entry.source], entry)
+        selection = plan.selections[dataset.name][entry.source] = selection_of(sources[entry.source], entry)
         if entry.source in plan.shards:
             with problems.at(f"datasets[{dataset.name}].mix[{entry.source}]"):
-                _check_columns(selection, sources[entry.source], plan.shards[entry.source])
-
-
-def _is_from_scoring(name: str) -> bool:
-    while name.startswith("source_"):
-        name = name.removeprefix("source_")
-    return expression.is_score_column(name)
-
-
-def _selection(source: Source, entry: MixEntry) -> Selection:
-    """Depend on a classifier only where its columns are used, so that changing another one redoes nothing here."""
-    selection = Selection(source=source.name, text=source.text, classifiers=[], keep=entry.keep, top=entry.top)
-    columns = columns_used(selection)
-    classifiers = sorted({column.classifier for column in columns if column.classifier})
-    if source.score_with and any(not column.classifier and _is_from_scoring(column.name) for column in columns):
-        classifiers.insert(0, entry.classifier or source.score_with[0])
-    return selection.model_copy(update={"classifiers": list(dict.fromkeys(classifiers))})
-
-
-def _check_columns(selection: Selection, source: Source, shards: list[Shard]) -> None:
-    wanted = {column.name for column in columns_used(selection) if not column.classifier}
-    if source.score_with:
-        # Which labels a model has is known only once it is fetched; the index job checks those.
-        wanted = {name for name in wanted if not _is_from_scoring(name)}
-    try:
-        require_columns(_pieces(shards), wanted, added=("score", "int_score") if source.score_with else ())
-    except UserError as error:
-        unscored = not source.score_with and wanted & {"score", "int_score"}
-        raise UserError(f"{error} The source has no `score_with`." if unscored else str(error)) from None
+                check_selection(selection, sources[entry.source], _pieces(plan.shards[entry.source]))
 
 
 def _check_models(config: Config, problems: Problems) -> None:

@@ -6,9 +6,9 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from tokenmill import layout
-from tokenmill.classifier.job import ClassifierJob
+from tokenmill.classifier.job import CARD_FILE, ClassifierJob, CopyJob
 from tokenmill.errors import UserError, suggest
-from tokenmill.export.job import ExportJob
+from tokenmill.export import job as exporting
 from tokenmill.fetch.models import FetchJob
 from tokenmill.job import Job
 from tokenmill.keep.job import Selection, TopJob
@@ -18,7 +18,7 @@ from tokenmill.plan.shards import Shard, store_list
 from tokenmill.plan.split import SplitJob, parts_folder, split_name
 from tokenmill.score import job as scoring
 from tokenmill.stored import digest
-from tokenmill.train.job import TrainJob
+from tokenmill.train import job as training
 from tokenmill.workflow.plan import Plan
 
 T = TypeVar("T")
@@ -30,12 +30,15 @@ class Step:
     job: Job
     inputs: list[str]
     outputs: list[str]
+    # The file that says which job made the outputs. None where their path does.
+    receipt: str | None = None
 
 
-def _step(job: Job, outputs: Iterable[object], *upstream: Step) -> Step:
+def _step(job: Job, outputs: Iterable[object], *upstream: Step, receipt: str | None = None) -> Step:
+    """`outputs` may hold `{key}`, which becomes the job's."""
     after = digest(" ".join(step.job.digest for step in upstream)) if upstream else None
-    inputs = [path for step in upstream for path in step.outputs]
-    return Step(job.model_copy(update={"after": after}), inputs, list(map(str, outputs)))
+    job, inputs = job.model_copy(update={"after": after}), [path for step in upstream for path in step.outputs]
+    return Step(job, inputs, [str(path).replace("{key}", job.key) for path in outputs], receipt)
 
 
 def _remembered(method: Method) -> Method:
@@ -122,7 +125,13 @@ class Steps:
             text=settings.labels.text,
             score=settings.labels.score,
         )
-        return _step(job, [layout.CLASSIFIER.format(classifier=classifier)], *self._fetched(encoder))
+        return _step(job, [layout.TRAINED.format(classifier=classifier, key="{key}")], *self._fetched(encoder))
+
+    @_remembered
+    def copy(self, classifier: str) -> Step:
+        trained, folder = self.classifier(classifier), layout.CLASSIFIER.format(classifier=classifier)
+        job = CopyJob(classifier=classifier, trained=trained.outputs[0])
+        return _step(job, [folder], trained, receipt=f"{folder}/{CARD_FILE}")
 
     @_remembered
     def prepare(self, classifier: str) -> Step:
@@ -130,12 +139,14 @@ class Steps:
         settings = scoring.Settings(
             classifier=classifier,
             model=None if given.labels else model,
+            trained=self.classifier(classifier).outputs[0] if given.labels else None,
             precision=given.precision,
             max_length=given.max_length,
             positive_label=given.positive_label,
         )
         upstream = [self.classifier(classifier)] if given.labels else self._fetched(model)
-        return _step(scoring.PrepareJob(settings=settings), [layout.PREPARED.format(classifier=classifier)], *upstream)
+        output = layout.PREPARED.format(classifier=classifier, key="{key}")
+        return _step(scoring.PrepareJob(settings=settings), [output], *upstream)
 
     def sample(self, classifier: str) -> scoring.Sample:
         users = {name: source for source in reversed(self.sources.values()) for name in source.score_with}
@@ -146,10 +157,15 @@ class Steps:
     def score(self, source: str, classifier: str, shard: str) -> Step:
         planned, prepared = self._shard(source, shard), self.prepare(classifier)
         _named(dict.fromkeys(self.sources[source].score_with), classifier, f"classifier for source {source} named")
-        settings = cast(scoring.PrepareJob, prepared.job).settings
-        job = scoring.ScoreJob(settings=settings, source=source, text=self.sources[source].text, shard=planned.ref)
+        job = scoring.ScoreJob(
+            settings=cast(scoring.PrepareJob, prepared.job).settings,
+            prepared=prepared.outputs[0],
+            source=source,
+            text=self.sources[source].text,
+            shard=planned.ref,
+        )
         output = layout.SCORED.format(source=source, classifier=classifier, shard=shard)
-        step = _step(job, [output], prepared, *self._parts(source, planned))
+        step = _step(job, [output], prepared, *self._parts(source, planned), receipt=output)
         # The job loads the model too, so Snakemake must make it again if it was deleted.
         step.inputs += prepared.inputs
         return step
@@ -159,15 +175,13 @@ class Steps:
         selection = self._selection(dataset, source)
         rows = {step.job.digest: step for shard in self.plan.shards[source] for step in self._rows(selection, shard)}
         job = TopJob(dataset=dataset, selection=selection, shards=self.lists[source])
-        return _step(job, [layout.TOP.format(dataset=dataset, source=source)], *rows.values())
+        output = layout.TOP.format(dataset=dataset, source=source)
+        return _step(job, [output], *rows.values(), receipt=output)
 
     @_remembered
     def pack(self, dataset: str, source: str, shard: str) -> Step:
-        selection, planned, settings = (
-            self._selection(dataset, source),
-            self._shard(source, shard),
-            self._packing(dataset),
-        )
+        selection, planned = self._selection(dataset, source), self._shard(source, shard)
+        settings = self._packing(dataset)
         position = self.positions[source][shard] if selection.top else None
         job = packing.PackJob(settings=settings, selection=selection, shard=planned.ref, position=position)
         outputs = [
@@ -176,24 +190,28 @@ class Steps:
             for pattern in (layout.CHUNK, layout.RECORD)
         ]
         top = [self.top(dataset, source)] if selection.top else []
-        return _step(job, outputs, *self._rows(selection, planned), *top, *self._fetched(settings.tokenizer))
+        upstream = [*self._rows(selection, planned), *top, *self._fetched(settings.tokenizer)]
+        return _step(job, outputs, *upstream, receipt=outputs[-1])
 
     @_remembered
     def index(self, dataset: str) -> Step:
         settings, selections = self._packing(dataset), self.plan.selections[dataset]
         mix = [packing.Ingredient(selection=each, shards=self.lists[source]) for source, each in selections.items()]
         outputs = [layout.INDEX.format(dataset=dataset, split=split) for split in layout.SPLITS]
-        outputs += [layout.MANIFEST.format(dataset=dataset), layout.TOKENIZER.format(dataset=dataset)]
+        outputs.append(layout.TOKENIZER.format(dataset=dataset))
         chunks = [self.pack(dataset, source, shard) for source in selections for shard in self.positions[source]]
-        return _step(packing.IndexJob(settings=settings, mix=mix), outputs, *chunks, *self._fetched(settings.tokenizer))
+        job, manifest = packing.IndexJob(settings=settings, mix=mix), layout.MANIFEST.format(dataset=dataset)
+        return _step(job, [manifest, *outputs], *chunks, *self._fetched(settings.tokenizer), receipt=manifest)
 
     @_remembered
     def train(self, model: str) -> Step:
         given = _named(self.models, model, "model")
         settings = given.train.model_copy(update={"micro_batch_size": None})
-        job = TrainJob(model=model, dataset=given.dataset, architecture=given.architecture, train=settings)
-        return _step(job, [layout.CHECKPOINT.format(model=model)], self.index(given.dataset))
+        job = training.TrainJob(model=model, dataset=given.dataset, architecture=given.architecture, train=settings)
+        folder = layout.CHECKPOINT.format(model=model)
+        return _step(job, [folder], self.index(given.dataset), receipt=f"{folder}/{training.REPORT_FILE}")
 
     @_remembered
     def export(self, model: str) -> Step:
-        return _step(ExportJob(model=model), [layout.MODEL.format(model=model)], self.train(model))
+        job, folder = exporting.ExportJob(model=model), layout.MODEL.format(model=model)
+        return _step(job, [folder], self.train(model), receipt=f"{folder}/{exporting.REPORT_FILE}")

@@ -3,26 +3,26 @@
 from collections.abc import Iterator
 
 from tokenmill import layout
-from tokenmill.config.schema import Config
 from tokenmill.errors import UserError
 from tokenmill.pack.manifest import Manifest
 from tokenmill.stored import read_json
 from tokenmill.train.job import REPORT_FILE, REPORT_VERSION
+from tokenmill.workflow.receipts import is_current
+from tokenmill.workflow.steps import Steps
 
 
-def summarise(config: Config) -> Iterator[str]:
-    needed = [layout.path(layout.MANIFEST, dataset=dataset.name) for dataset in config.datasets]
-    for path in needed + [layout.path(layout.MODEL, model=model.name) for model in config.models]:
-        if not path.exists():
-            raise UserError(f"{path} has not been made yet. Run Snakemake first.")
-    for dataset in config.datasets:
-        for source, accounts in Manifest.load(dataset.name).sources.items():
-            yield f"Dataset {dataset.name}, from {source}: {accounts}"
-    for model in config.models:
-        report = read_json(layout.path(layout.CHECKPOINT, model=model.name) / REPORT_FILE, REPORT_VERSION)
+def summarise(steps: Steps) -> Iterator[str]:
+    for step in [*map(steps.index, steps.datasets), *map(steps.train, steps.models), *map(steps.export, steps.models)]:
+        if not is_current(step):
+            raise UserError(f"{step.receipt} is missing, or was made with other settings. Run Snakemake first.")
+    for dataset in steps.datasets:
+        for source, accounts in Manifest.load(dataset).sources.items():
+            yield f"Dataset {dataset}, from {source}: {accounts}"
+    for model in steps.models:
+        report = read_json(layout.path(layout.CHECKPOINT, model=model) / REPORT_FILE, REPORT_VERSION)
         loss = report["loss"]
         yield (
-            f"Model {model.name}: {loss['on']} loss {loss['before']:.2f} before and {loss['after']:.2f} after "
+            f"Model {model}: {loss['on']} loss {loss['before']:.2f} before and {loss['after']:.2f} after "
             f"training on {report['tokens']:,} tokens"
         )
-        yield f"The model is in {layout.path(layout.MODEL, model=model.name)}"
+        yield f"The model is in {layout.path(layout.MODEL, model=model)}"
