@@ -71,8 +71,10 @@ def test_typos_bad_values_and_dangling_names_are_all_reported_at_once():
         (whole(train={"learning_rate": float("nan")}), "not a number"),
         (whole(train={"schedule": "linear"}), "must be 'wsd' or 'cosine', not 'linear'"),
         (whole(architecture={"name": "pythia-14m", "n_layers": 2}), "Did you mean 'n_layer'?"),
-        (whole(architecture={"name": "pythia-14m", "n_layer": 0}), "n_layer must be 1 or more"),
-        (whole(architecture={"name": "pythia-14m", "vocab_size": 9}), "follows the dataset's tokenizer"),
+        (
+            whole(architecture={"name": "pythia-14m", "n_layer": 0}),
+            "n_layer: Input should be greater than or equal to 1",
+        ),
         (whole(architecture={"name": "SmolLM2-135M", "n_embd": 64}), "n_embd (64) must be a multiple of n_head (9)"),
         (whole(architecture={"name": "SmolLM2-135M", "n_head": 4}), "multiple of n_query_groups (3)"),
         (whole(architecture={"name": "SmolLM2-135M", "n_embd": 63}), "must be even"),

@@ -8,7 +8,7 @@ import torch
 from litgpt import GPT, LLM, Config
 
 from tests.drive import files_under, read_folder, run, stock_tokens
-from tests.tiny import PAGES
+from tests.tiny import ARCHITECTURE, PAGES
 from tokenmill.errors import UserError
 
 FINAL = Path("results/checkpoints/lm/final")
@@ -86,6 +86,14 @@ def test_a_loss_that_is_not_finite_stops_the_run_without_a_checkpoint(training):
     with pytest.raises(UserError, match=r"not finite at step \d. Lower train.learning_rate"):
         train(training(steps=9, learning_rate=1e30))
     assert files_under("results/checkpoints") == []
+
+
+def test_the_vocabulary_is_the_tokenizers_or_a_larger_one_that_was_asked_for(training):
+    for overrides, rows in (({}, 600), ({"padded_vocab_size": 1024}, 600), ({"vocab_size": 700}, 700)):
+        train(training(ARCHITECTURE | overrides, rows=PAGES[:3], steps=1))
+        assert len(weights()["lm_head.weight"]) == Config.from_checkpoint(FINAL).padded_vocab_size == rows
+    with pytest.raises(UserError, match="has room for 512 token ids, but the dataset's tokenizer has 600"):
+        train(training(ARCHITECTURE | {"padded_vocab_size": 512}))
 
 
 def test_a_cut_chunk_is_noticed_before_training(training):

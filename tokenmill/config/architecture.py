@@ -13,14 +13,16 @@ from pydantic import Field, StrictInt, TypeAdapter, ValidationError
 from tokenmill.config.numbers import Count, Real
 from tokenmill.errors import suggest
 
-_SIZES = ("block_size", "n_layer", "n_embd", "n_head", "n_query_groups", "head_size", "intermediate_size")
-_ROPE = ("rope_base", "rope_condense_ratio", "sliding_window_size")
-_VOCABULARY = ("vocab_size", "padded_vocab_size", "padding_multiple")
-_AS_PEOPLE_TYPE: dict[Any, Any] = {int: Count, int | None: Count | None, float: Real, float | None: Real | None}
+# litgpt's fields by their type. Nearly all its whole numbers are sizes.
+_POSITIVE = Annotated[Count, Field(ge=1)]
+_AS_PEOPLE_TYPE: dict[Any, Any] = {int: _POSITIVE, int | None: _POSITIVE | None, float: Real, float | None: Real | None}
+# And some by their name.
 _NARROWER: dict[str, Any] = {
     "rope_adjustments": dict[str, StrictInt | Real] | None,
     "rotary_percentage": Annotated[Real, Field(gt=0, le=1)],
     "norm_eps": Annotated[Real, Field(gt=0)],
+    "n_expert": Count,
+    "n_expert_per_token": Count,
     "gelu_approximate": Literal["none", "tanh"],
 }
 
@@ -62,9 +64,7 @@ def check(value: object) -> dict[str, Any]:
     types = {field.name: field.type for field in dataclasses.fields(litgpt.Config)}
     architecture = {}
     for key, raw in given.items():
-        if key in _VOCABULARY:
-            mistakes.append(f"{key} follows the dataset's tokenizer; remove it.")
-        elif key not in types:
+        if key not in types:
             mistakes.append(f"unknown key {key!r}. {suggest(str(key), types)}")
         else:
             kind: Any = _NARROWER.get(key) or _AS_PEOPLE_TYPE.get(types[key], types[key])
@@ -72,9 +72,6 @@ def check(value: object) -> dict[str, Any]:
                 architecture[key] = TypeAdapter(kind).validate_python(raw)
             except ValidationError as error:
                 mistakes.append(f"{key}: {error.errors()[-1]['msg'].removeprefix('Value error, ')}")
-    mistakes += [
-        f"{key} must be 1 or more." for key in (*_SIZES, *_ROPE) if (n := architecture.get(key)) is not None and n < 1
-    ]
     if mistakes := mistakes or _misfits(architecture):
         raise ValueError("\n".join(mistakes))
     return architecture

@@ -7,18 +7,25 @@ from typing import Any
 
 import torch
 from litgpt import GPT, Config
-from litgpt.config import find_multiple
 from litgpt.utils import save_config
+
+from tokenmill.errors import UserError
 
 # A GPU multiplies matrices fastest when their sides are multiples of this.
 _VOCABULARY_MULTIPLE = 128
 _INITIAL_SPREAD = 0.02
 
 
-def new_model(architecture: dict[str, Any], vocab_size: int, tie_embeddings: bool) -> GPT:
-    """Return a model with random weights. The vocabulary is the tokenizer's, whatever the architecture's was."""
-    padded = find_multiple(vocab_size, _VOCABULARY_MULTIPLE)
-    model = GPT(Config.from_name(**architecture, vocab_size=vocab_size, padded_vocab_size=padded))
+def new_model(architecture: dict[str, Any], token_ids: int, tie_embeddings: bool) -> GPT:
+    """Return a model with random weights. Unless overridden, its vocabulary is the tokenizer's and not the name's."""
+    vocabulary = {"vocab_size": token_ids, "padded_vocab_size": None, "padding_multiple": _VOCABULARY_MULTIPLE}
+    config = Config.from_name(**vocabulary | architecture)
+    if config.vocab_size < token_ids:
+        raise UserError(
+            f"`architecture` has room for {config.vocab_size:,} token ids, but the dataset's tokenizer has "
+            f"{token_ids:,}. Remove vocab_size and padded_vocab_size, and the model follows the tokenizer."
+        )
+    model = GPT(config)
     for name, module in model.named_modules():
         if isinstance(module, torch.nn.Linear | torch.nn.Embedding):
             # As in GPT-2, what writes to the residual stream starts smaller in a deeper model.
