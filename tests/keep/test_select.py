@@ -36,6 +36,7 @@ def test_top_spans_the_source_counts_only_what_passed_keep_and_gives_ties_to_the
     packing, monkeypatch, share, count
 ):
     monkeypatch.setattr(top, "ROWS_AT_ONCE", 37)
+    monkeypatch.setattr("tokenmill.read.shard.BATCH_ROWS", 7)
     rng = random.Random(1)
     values = [-1e30, -2.5, -1, -0.0, 0.0, 1e-300, 1, 1 + 2**-52, 3]
     scores = [rng.choice(values) + (at > 350) * rng.random() * 9 for at in range(400)]

@@ -24,17 +24,17 @@ class Rows:
             name: layout.path(layout.SCORED, source=selection.source, classifier=name, shard=shard.name)
             for name in selection.classifiers
         }
-        self._reader = None if self._scored else ShardReader(selection.source, shard.pieces(), selection.text)
-        if self._reader:
-            self.origins, self.text, self._names = self._reader.origins, selection.text, self._reader.schema.names
         footers = {name: _footer(path, shard) for name, path in self._scored.items()}
-        if footers:
-            self._names, notes = footers[selection.classifiers[0]]
-            self.origins, self.text = Origins(**notes["origins"]), notes["text"]
         # The values that each `label` column can have.
         self.labels = {Column("label", name): notes["labels"] for name, (_, notes) in footers.items()}
+        self._reader: ShardReader | None = None
         if footers:
-            self.labels[Column("label")] = notes["labels"]
+            self._names, default = footers[selection.classifiers[0]]
+            self.origins, self.text = Origins(**default["origins"]), default["text"]
+            self.labels[Column("label")] = default["labels"]
+        else:
+            self._reader = ShardReader(selection.source, shard.pieces(), selection.text)
+            self.origins, self.text, self._names = self._reader.origins, selection.text, self._reader.schema.names
         # Every column that `keep` could name in this shard.
         self.columns = {Column(name) for name in self._names}
         self.columns |= {Column(name, classifier) for classifier, (names, _) in footers.items() for name in names}
@@ -64,7 +64,7 @@ class Rows:
 
 def _footer(path: Path, shard: ShardRef) -> tuple[list[str], dict[str, Any]]:
     with parquet_errors(path), pq.ParquetFile(path) as file:
-        names, notes = file.schema_arrow.names, parquet_notes(file.metadata.metadata, SCORED_VERSION, path)
+        names, notes = file.schema_arrow.names, parquet_notes(file.metadata.metadata, path, SCORED_VERSION)
     if notes["job"]["shard"]["fingerprint"] != shard.fingerprint:
         raise UserError(f"{path} was scored from other content than its shard now has. Delete it and run again.")
     return names, notes

@@ -27,6 +27,8 @@ class Dropped(StrEnum):
 class Verdicts:
     """For some consecutive rows: their texts if asked for, their scores if there is a `top`, and what dropped each."""
 
+    # The index in the shard of the first of them.
+    start: int
     texts: list[str]
     scores: list[float]
     dropped: list[Dropped | None]
@@ -47,7 +49,7 @@ def apply_keep(rows: Rows, selection: Selection, with_text: bool) -> Iterator[Ve
     passes = condition(tree)
     text, start = Column(rows.text), 0
     for count, cells in rows.batches(columns_used(selection) | ({text} if with_text else set())):
-        verdicts = Verdicts([cell or "" for cell in cells[text]] if with_text else [], [], [])
+        verdicts = Verdicts(start, [cell or "" for cell in cells[text]] if with_text else [], [], [])
         for at in range(count):
             row = {column: column_cells[at] for column, column_cells in cells.items()}
             try:

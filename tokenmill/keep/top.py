@@ -45,11 +45,11 @@ def find_top(job: TopJob) -> None:
     # Beside the results: a compute node's /tmp is often small, or held in memory.
     with tempfile.TemporaryFile(dir=target.parent) as spill:
         for position, shard in enumerate(shards):
-            start = 0
             for verdicts in apply_keep(Rows(job.selection, shard), job.selection, with_text=False):
-                rows = [(verdicts.scores[at], position, start + at) for at, d in enumerate(verdicts.dropped) if not d]
+                judged = enumerate(zip(verdicts.scores, verdicts.dropped, strict=True), verdicts.start)
+                rows = [(score, position, index) for index, (score, dropped) in judged if not dropped]
                 spill.write(np.array(rows, _CANDIDATE).tobytes())
-                start, passed = start + len(verdicts.dropped), passed + len(rows)
+                passed += len(rows)
             progress.advance(1)
         kept = math.ceil(exact(job.selection.top) * passed)
         cut = _nth_best(spill, kept) if kept else None

@@ -81,7 +81,8 @@ def _add_source(job: IndexJob, entry: Ingredient, tokenizer: Tokenizer, chunks: 
 
 def _check_columns(dataset: str, selection: Selection, found: set[str]) -> None:
     """One shard may lack a column, which is then null there. Only here can a misspelt one be told from a rare one."""
-    for name in sorted({str(column) for column in columns_used(selection)} - found):
+    if absent := {str(column) for column in columns_used(selection)} - found:
+        name = min(absent)
         raise UserError(
             f"datasets[{dataset}].mix[{selection.source}]: no row has a column {name!r}. {suggest(name, found)}"
         )

@@ -56,4 +56,4 @@ class Record:
 
 def read_notes(path: Path) -> dict[str, Any]:
     with parquet_errors(path):
-        return parquet_notes(pq.read_metadata(path).metadata, VERSION, path)
+        return parquet_notes(pq.read_metadata(path).metadata, path, VERSION)

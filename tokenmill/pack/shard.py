@@ -73,7 +73,7 @@ def _documents(job: PackJob, rows: Rows, tokenizer: Tokenizer, record: Record) -
     for verdicts in apply_keep(rows, job.selection, with_text=True):
         kept = {}
         judged = zip(verdicts.texts, verdicts.scores, verdicts.dropped, strict=True)
-        for index, (text, score, dropped) in enumerate(judged, progress.done):
+        for index, (text, score, dropped) in enumerate(judged, verdicts.start):
             if not text.strip():
                 dropped = Dropped.EMPTY
             elif not dropped and cut and not cut.admits(score, job.position or 0, index):

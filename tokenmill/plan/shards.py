@@ -33,7 +33,11 @@ class Shard(Frozen):
 
 def plan_shards(patterns: Sequence[str], shard_size: int, cache: ScanCache) -> list[Shard]:
     """Return the shards of some files in source order, and store the plan entry of each."""
-    sizes = {path: os.path.getsize(path) for path in find(patterns) if format_of(path)}
+    sizes = {}
+    for path in find(patterns):
+        # Refuse an unreadable file now, not after hours of hashing the ones before it.
+        format_of(path)
+        sizes[path] = os.path.getsize(path)
     progress = Progress("hashing:", sum(sizes.values()) // BLOCK, "MB")
     files = []
     for path, size in sizes.items():
@@ -58,8 +62,12 @@ def plan_shards(patterns: Sequence[str], shard_size: int, cache: ScanCache) -> l
     return shards
 
 
+def _as_json(pieces: list[Piece]) -> list[dict[str, object]]:
+    return [piece.model_dump(mode="json", exclude_none=True) for piece in pieces]
+
+
 def _cut_as_json(path: str, shard_size: int, progress: Progress) -> list[dict[str, object]]:
-    return [piece.model_dump(mode="json", exclude_none=True) for piece in cut(path, shard_size, progress)]
+    return _as_json(cut(path, shard_size, progress))
 
 
 def _groups(files: list[Piece], sizes: dict[str, int], shard_size: int) -> Iterator[list[Piece]]:
@@ -94,7 +102,7 @@ def _shard(pieces: list[Piece], index: int | None) -> Shard:
     else:
         span = first.part or first.row_groups or (first.start, first.end)
         name, extent = f"{stem(first.path)}-{index:05d}", str((first.path, span))
-    fingerprint = store.put([piece.model_dump(mode="json", exclude_none=True) for piece in pieces])
+    fingerprint = store.put(_as_json(pieces))
     return Shard(ref=ShardRef(name=f"{name}-{digest(extent)[:10]}", fingerprint=fingerprint), pieces=pieces)
 
 
