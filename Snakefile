@@ -24,6 +24,9 @@ rule fetch:
 rule score:
     input: mill.target("score")
 
+rule keep:
+    input: mill.target("keep")
+
 rule pack:
     input: mill.target("pack")
 
@@ -35,10 +38,12 @@ rule export:
 
 
 include: "rules/plan.smk"
+include: "rules/read.smk"
 include: "rules/fetch.smk"
 include: "rules/classifier.smk"
 include: "rules/score.smk"
 include: "rules/keep.smk"
+include: "rules/encode.smk"
 include: "rules/pack.smk"
 include: "rules/train.smk"
 include: "rules/export.smk"

@@ -25,7 +25,8 @@ from tokenmill.classifier.folder import open_classifier
 from tokenmill.classifier.pages import tokenize
 from tokenmill.plan.hashing import ScanCache
 from tokenmill.plan.models import pin
-from tokenmill.plan.shards import plan_shards
+from tokenmill.plan.shards import local_files, plan_shards
+from tokenmill.read.documents import Reading
 from tokenmill.read.shard import ShardReader
 from tokenmill.score.gate import reference_logits
 from tokenmill.score.job import ScoreJob, Settings
@@ -67,16 +68,16 @@ def fineweb_edu_method(device: torch.device, batch_size: int) -> tuple[float, np
 
 def tokenmill_job(device: torch.device) -> tuple[float, np.ndarray]:
     with ScanCache() as cache:
-        (shard,) = plan_shards([str(PAGES)], 2**62, cache)
+        (shard,) = plan_shards(local_files([str(PAGES)], 2**62, None, cache), 2**62)
         settings = Settings(classifier="bert", model=pin(str(MODEL), "model", cache))
     opened = open_classifier(MODEL, "bert", None)
     scorer = Scorer(opened, Outputs.of(opened, None), choices(opened, "auto", device)[0], device)
     print(f"tokenmill runs as: {scorer.choice}")
     scorer.logits(tokenize(opened, read_texts()[:4]))
-    job = ScoreJob(settings=settings, prepared="", source="pages", text="text", shard=shard.ref)
+    job = ScoreJob(settings=settings, prepared="", source="pages", reading=Reading(text="text"), shard=shard.ref)
     target = Path("scored.parquet")
     started = time.perf_counter()
-    write_scored(ShardReader(job.source, shard.pieces, job.text), scorer, target, job)
+    write_scored(ShardReader(job.source, shard.pieces), scorer, target, job)
     return time.perf_counter() - started, pq.read_table(target)["score"].to_numpy()
 
 

@@ -14,6 +14,9 @@ dependencies:
       - litdata==0.2.76
       - transformers==5.3.0
       - tokenizers==0.22.2
+      - fastokens==0.3.5
+      - Jinja2==3.1.6
+      - tenacity==9.2.1
       - safetensors==0.8.0
       - datasets==5.0.1
       - pandas==3.1.2

@@ -12,3 +12,35 @@ rule find_top:
         job=mill.job("top"),
     shell:
         "{mill.scripts}/top.py --job {params.job:q} 2>&1 | tee {log:q} >&2"
+
+
+rule keep_shard:
+    """Write one shard's kept rows."""
+    input:
+        mill.inputs("keep"),
+    output:
+        layout.KEPT,
+    log:
+        "logs/keep/{dataset}/{source}/{shard}.log",
+    conda:
+        "../envs/tokenmill.yaml"
+    params:
+        job=mill.job("keep"),
+    shell:
+        "{mill.scripts}/keep.py --job {params.job:q} 2>&1 | tee {log:q} >&2"
+
+
+rule count_kept:
+    """Add up the accounts of a dataset's kept text."""
+    input:
+        mill.inputs("count"),
+    output:
+        layout.KEPT_ACCOUNTS,
+    log:
+        "logs/count/{dataset}.log",
+    conda:
+        "../envs/tokenmill.yaml"
+    params:
+        job=mill.job("count"),
+    shell:
+        "{mill.scripts}/count.py --job {params.job:q} 2>&1 | tee {log:q} >&2"

@@ -8,7 +8,7 @@ rule pack_shard:
         "logs/pack/{dataset}/{source}/{shard}.log",
     conda:
         "../envs/tokenmill.yaml"
-    threads: 2
+    threads: mill.pack_threads
     params:
         job=mill.job("pack"),
     shell:

@@ -1,3 +1,20 @@
+rule draw_sample:
+    """Freeze the pages on which a classifier is checked."""
+    output:
+        layout.SAMPLE,
+    log:
+        "logs/prepare/{classifier}/sample.log",
+    localrule: True
+    conda:
+        "../envs/tokenmill.yaml"
+    params:
+        job=mill.job("sample"),
+        pages=mill.pages,
+    shell:
+        "{mill.scripts}/sample.py --job {params.job:q}"
+        " --pages {params.pages:q} 2>&1 | tee {log:q} >&2"
+
+
 rule prepare_classifier:
     """Choose how a classifier runs, and check that against plain fp32."""
     input:
@@ -11,10 +28,8 @@ rule prepare_classifier:
     threads: 4
     params:
         job=mill.job("prepare"),
-        sample=mill.sample,
     shell:
-        "{mill.scripts}/prepare.py --job {params.job:q} --threads {threads}"
-        " --sample {params.sample:q} 2>&1 | tee {log:q} >&2"
+        "{mill.scripts}/prepare.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"
 
 
 rule score_shard:

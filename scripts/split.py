@@ -1,7 +1,7 @@
-"""Cut a large gzip file into parts."""
+"""Cut a large file into parts."""
 
 from tokenmill.job import command_line
-from tokenmill.plan.split import SplitJob, split
+from tokenmill.read.split import SplitJob, split
 
 if __name__ == "__main__":
     with command_line(SplitJob) as (job, _):

@@ -16,15 +16,19 @@ from tests.tiny import ROOT
 from tokenmill.classifier.fit import train_classifier
 from tokenmill.classifier.result import copy_classifier
 from tokenmill.config.load import validate
+from tokenmill.encode.prepare import prepare_encoding
 from tokenmill.export.folder import export_model
+from tokenmill.fetch.data import fetch_data
 from tokenmill.fetch.models import fetch
+from tokenmill.keep.kept import count_kept, keep_shard
 from tokenmill.keep.top import find_top
 from tokenmill.pack.index import write_index
 from tokenmill.pack.shard import pack_shard
 from tokenmill.plan.hashing import ScanCache
-from tokenmill.plan.shards import plan_shards
-from tokenmill.plan.split import split
+from tokenmill.plan.shards import local_files, plan_shards
+from tokenmill.read.split import split
 from tokenmill.score.prepare import prepare
+from tokenmill.score.sample import draw_sample
 from tokenmill.score.shard import score_shard
 from tokenmill.train.loop import train_model
 from tokenmill.workflow.plan import make_plan
@@ -32,9 +36,11 @@ from tokenmill.workflow.steps import Steps
 from tokenmill.workflow.targets import Targets
 
 
-def shards_of(path, shard_size=10**9):
+def shards_of(path, shard_size=10**9, encoding=None):
     with ScanCache() as cache:
-        return plan_shards([path] if isinstance(path, str) else path, shard_size, cache)
+        return plan_shards(
+            local_files([path] if isinstance(path, str) else path, shard_size, encoding, cache), shard_size
+        )
 
 
 def plan(config):
@@ -58,14 +64,20 @@ def run(config, skip=(), only=None):
         if stage in skip or (only and stage not in only):
             continue
         if stage == "prepare":
-            prepare(step.job, steps.sample(name), 1)
+            prepare(step.job, 1)
+        elif stage == "sample":
+            draw_sample(step.job, steps.pages_for(name))
+        elif stage == "encoding":
+            prepare_encoding(step.job, steps.documents_for(name))
+        elif stage == "fetch_data":
+            fetch_data(step.job, steps.hub_files[step.outputs[0]][1])
         elif stage == "train":
             train_model(step.job, 1, steps.models[name].train.micro_batch_size)
         elif with_threads := {"classifier": train_classifier, "score": score_shard, "export": export_model}.get(stage):
             with_threads(step.job, 1)
         else:
             others = {"fetch": fetch, "split": split, "copy": copy_classifier, "top": find_top, "pack": pack_shard}
-            (others | {"index": write_index})[stage](step.job)
+            (others | {"index": write_index, "keep": keep_shard, "count": count_kept})[stage](step.job)
     return steps
 
 

@@ -10,7 +10,22 @@ from tests.tiny import ROOT, read_jsonl
 from tokenmill.config import schema
 from tokenmill.config.load import validate
 
-STAGES = ["config", "plan", "read", "fetch", "classifier", "score", "keep", "pack", "train", "export", "workflow"]
+STAGES = [
+    "config",
+    "plan",
+    "read",
+    "fetch",
+    "classifier",
+    "score",
+    "keep",
+    "encode",
+    "pack",
+    "train",
+    "export",
+    "datamodules",
+    "inspect",
+    "workflow",
+]
 
 
 def test_the_conda_environment_holds_the_pinned_list():

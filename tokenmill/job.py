@@ -81,8 +81,8 @@ def command_line(kind: type[J], **options: str) -> Iterator[tuple[J, argparse.Na
         job = kind.model_validate_json(arguments.job)
     except ValidationError as error:
         parser.error(f"--job: {error}")
-    # Read by the tokenizers library when it first makes its thread pool.
-    os.environ["RAYON_NUM_THREADS"] = str(arguments.threads)
+    # Read by the tokenizer libraries when they first make their thread pools.
+    os.environ["RAYON_NUM_THREADS"] = os.environ["FASTOKENS_BPE_THREADS"] = str(arguments.threads)
     # Leaving by an exception removes half-written files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     show_on_console(job.title)

@@ -17,6 +17,7 @@ RETIRED = STATE / "retired"
 RETIRED_FLAG = str(STATE / "retire.done")
 
 FETCHED = "results/fetched/{folder}"
+FETCHED_DATA = "results/fetched/data/{folder}/{file}"
 PARTS = "results/split/{source}/{file}"
 CLASSIFIER = "results/classifiers/{classifier}"
 # What scoring depends on is named by its job's `key`, so that a failed attempt with other settings cannot delete it.
@@ -25,6 +26,11 @@ PREPARED = "results/prepared/{classifier}/choice-{key}.json"
 SAMPLE = "results/prepared/{classifier}/sample.json"
 SCORED = "results/scored/{source}/{classifier}/{shard}.parquet"
 TOP = "results/top/{dataset}/{source}.json"
+KEPT = "results/kept/{dataset}/{source}/{shard}.parquet"
+# Readers of a parquet folder skip a name that starts with an underscore.
+KEPT_ACCOUNTS = "results/kept/{dataset}/_accounts.json"
+ENCODING = "results/encoding/{dataset}/choice-{key}.json"
+ENCODING_SAMPLE = "results/encoding/{dataset}/sample.json"
 PACKED = "results/packed/{dataset}"
 CHUNK = PACKED + "/{split}/{source}.{shard}.bin"
 RECORD = PACKED + "/{split}/{source}.{shard}.parquet"

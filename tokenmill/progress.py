@@ -1,6 +1,7 @@
 """Progress as whole lines, which stay readable in a log and when several jobs share a console."""
 
 import logging
+import math
 import time
 from datetime import timedelta
 
@@ -10,7 +11,7 @@ SECONDS_BETWEEN_LINES = 10
 
 
 class Progress:
-    def __init__(self, what: str, total: int, unit: str) -> None:
+    def __init__(self, what: str, total: int | None, unit: str) -> None:
         self.what, self.total, self.unit = what, total, unit
         self.done = 0
         self.started = self._shown = time.monotonic()
@@ -18,12 +19,14 @@ class Progress:
     def advance(self, count: int, detail: str = "") -> None:
         self.done += count
         now = time.monotonic()
-        if now - self._shown < SECONDS_BETWEEN_LINES or not 0 < self.done < self.total:
+        if now - self._shown < SECONDS_BETWEEN_LINES or not 0 < self.done < (self.total or math.inf):
             return
         self._shown = now
         rate = self.done / (now - self.started)
-        left = timedelta(seconds=round((self.total - self.done) / rate))
-        line = f"{self.what} {self.done:,} of {self.total:,} {self.unit} ({rate:,.1f}/s, {left} left)"
+        line = f"{self.what} {self.done:,} {self.unit} ({rate:,.1f}/s)"
+        if self.total:
+            left = timedelta(seconds=round((self.total - self.done) / rate))
+            line = f"{self.what} {self.done:,} of {self.total:,} {self.unit} ({rate:,.1f}/s, {left} left)"
         log.info(f"{line}, {detail}" if detail else line)
 
 

@@ -12,10 +12,10 @@ from litgpt.scripts.convert_hf_checkpoint import convert_hf_checkpoint
 
 from tests.drive import files_under, plan, run
 from tests.tiny import ARCHITECTURE, PAGES, TEXTS, plain_ids
+from tokenmill.encode.tokenizer import Tokenizer
 from tokenmill.errors import UserError
 from tokenmill.export import family, gate, weights
 from tokenmill.export.folder import _write_model
-from tokenmill.pack.tokenizer import Tokenizer
 
 MODEL, FINAL = Path("results/models/lm"), Path("results/checkpoints/lm/final")
 SMALL = {"n_layer": 2, "n_embd": 32, "n_head": 4, "head_size": 8, "intermediate_size": 40, "block_size": 64}

@@ -6,12 +6,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from tokenmill.plan.split import SplitJob, split
+from tokenmill.read.jsonl import values
 
 from tests.drive import files_under, shards_of
 from tests.tiny import PAGES, write_jsonl
 from tokenmill.errors import UserError
-from tokenmill.plan.split import SplitJob, split
-from tokenmill.read.jsonl import values
 from tokenmill.read.shard import ShardReader
 
 CLEAN = "".join(json.dumps(page, ensure_ascii=False) + "\n" for page in PAGES).encode()

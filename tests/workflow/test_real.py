@@ -50,7 +50,7 @@ def test_real_pages_go_through_every_stage_with_no_row_or_token_lost():
         "datasets": [dataset | {"mix": [{"source": "web", "top": 0.25}]}],
         "models": [{"name": "lm", "dataset": "data", "architecture": ARCHITECTURE, "train": train}],
     }
-    assert len(run(config).plan.shards["web"]) >= 4
+    assert len(run(config).shards["web"]) >= 4
 
     source, rows = read_jsonl(pages), read_folder("results/scored/web/c")
     assert [(r["id"], r["text"], r["source_score"]) for r in rows] == [(r["id"], r["text"], r["score"]) for r in source]

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from tokenmill.classifier.job import ClassifierJob
 from tokenmill.errors import UserError
 from tokenmill.plan.shards import load_list
-from tokenmill.read.jsonl import values
-from tokenmill.read.shard import ShardReader, texts
+from tokenmill.read.cells import BadRow, Row, cell
+from tokenmill.read.documents import Documents, Reading, text_of
+from tokenmill.read.shard import ShardReader
 
 FEWEST = 10
 
@@ -25,18 +27,15 @@ class Labelled:
 
 def read_labels(job: ClassifierJob) -> Labelled:
     pairs: list[tuple[str, float]] = []
-    files = []
+    files, documents = [], Documents(Reading(text=job.text))
     for shard in load_list(job.labels):
-        reader, before = ShardReader(job.classifier, shard.pieces(), job.text), len(pairs)
+        reader = ShardReader(job.classifier, shard.pieces())
         files += reader.origins.files
-        for batch in reader.batches([job.score]):
-            cells = values(batch, job.score) if job.score in batch.schema.names else [None] * len(batch)
-            for text, cell in zip(texts(batch, job.text), cells, strict=True):
-                if not math.isfinite(score := _number(cell)):
-                    found = "has no value" if cell is None else f"holds {repr(cell)[:40]}"
-                    where = reader.origins.describe(len(pairs) - before)
-                    raise UserError(f"{where}: column {job.score!r} {found}, but a label must be a number.")
-                pairs.append((text, score))
+        for start, batch in reader.batches([job.text, job.score]):
+            texts = map(text_of, reader.documents(start, batch, documents))
+            for index, (text, row) in enumerate(zip(texts, batch.rows, strict=True), start):
+                with reader.origins.naming(index):
+                    pairs.append((text, _label(row, job.score)))
     # Copies of a text become one, with their mean label: left out one at a time, they would give each other away.
     by_text = defaultdict(list)
     for text, score in pairs:
@@ -53,8 +52,10 @@ def read_labels(job: ClassifierJob) -> Labelled:
     return Labelled(list(by_text), means, empty=len(pairs) - with_text, repeated=with_text - len(kept))
 
 
-def _number(cell: object) -> float:
-    try:
-        return float(cell)  # type: ignore[arg-type]
-    except (TypeError, ValueError):
-        return math.nan
+def _label(row: Row, column: str) -> float:
+    given = cell(row, column, required=False)
+    with suppress(TypeError, ValueError):
+        if math.isfinite(score := float(given)):
+            return score
+    found = "has no value" if given is None else f"holds {repr(given)[:40]}"
+    raise BadRow(f"column {column!r} {found}, but a label must be a number")

@@ -92,6 +92,8 @@ def _explain(error: ErrorDetails, raw: Mapping[str, Any]) -> tuple[str, str]:
             what = "has no value."
         case "string_type" if not isinstance(given, list | Mapping):
             what = f"YAML read this as {given!r}, not as text. Put it in quotes."
+        case "string_type" if isinstance(given, Mapping) and set(map(repr, given.values())) == {"None"}:
+            what = "YAML read the braces as a mapping, not as text. Put it in quotes."
         case "list_type":
             what = "must be a list: start each item with `- `."
         case "model_type":
@@ -120,5 +122,12 @@ def _model_at(location: Sequence[int | str]) -> type[BaseModel]:
     for step in location:
         if isinstance(step, str):
             annotation = model.model_fields[step].annotation
-            model = next(iter(get_args(annotation)), annotation)
+            model = next(_models_in(annotation))
     return model
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)

@@ -49,6 +49,7 @@ def check_references(raw: Mapping[str, Any], problems: Problems) -> None:
                 problems.add(where, f"no {section[:-1]} is named {name!r}. {suggest(name, names[section])}")
 
     scored_with = {}
+    plain = [source.get("name") for _, source in _items(raw, "sources") if not {"messages", "transform"} & {*source}]
     for where, source in _items(raw, "sources"):
         must_exist(f"{where}.score_with", source.get("score_with"), "classifiers")
         scored_with[str(source.get("name"))] = classifiers = _texts(source.get("score_with"))
@@ -62,8 +63,14 @@ def check_references(raw: Mapping[str, Any], problems: Problems) -> None:
             must_exist(f"{where}.{at}.source", entry.get("source"), "sources")
             if str(entry.get("source")) in scored_with:
                 _check_classifiers(f"{where}.{at}", entry, scored_with[str(entry["source"])], problems)
+        if (used := [entry.get("source") for _, entry in mix]) and all(name in plain for name in used):
+            for key in filter(dataset.__contains__, ("chat_template", "loss_on")):
+                problems.add(f"{where}.{key}", "has no use, as no source of the mix has `messages` or `transform`.")
+    untokenized = [dataset.get("name") for _, dataset in _items(raw, "datasets") if "tokenizer" not in dataset]
     for where, model in _items(raw, "models"):
         must_exist(f"{where}.dataset", model.get("dataset"), "datasets")
+        if model.get("dataset") in untokenized:
+            problems.add(f"{where}.dataset", f"dataset {model.get('dataset')!r} needs a `tokenizer` to be trained on.")
 
 
 def _check_classifiers(where: str, entry: Mapping[str, Any], available: list[str], problems: Problems) -> None:

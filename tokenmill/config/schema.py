@@ -1,12 +1,14 @@
 """The typed config. Every default lives here, and docs/config.md lists every key."""
 
+import codecs
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
 from tokenmill import layout
-from tokenmill.config import architecture, expression
+from tokenmill.config import architecture, expression, placeholders
 from tokenmill.config.numbers import Count, Real, Size
 from tokenmill.job import Frozen
 
@@ -43,17 +45,112 @@ Text = Annotated[str, Field(min_length=1)]
 Positive = Annotated[Count, Field(ge=1)]
 Paths = Annotated[list[Text], BeforeValidator(_as_list), Field(min_length=1)]
 Precision = Literal["auto", "fp32", "bf16"]
+Packing = Literal["concat", "best_fit", "none"]
+LossOn = Literal["assistant", "all"]
 
 
-class Source(Frozen):
+def _text_encoding(name: str) -> str:
+    try:
+        b"a".decode(name, "ignore")
+    except (LookupError, ValueError):
+        raise ValueError(f"{name!r} is not a text encoding. Common ones are utf-8, cp1252 and utf-16.") from None
+    return codecs.lookup(name).name.removesuffix("-sig")
+
+
+def _has_a_column(template: str) -> str:
+    if not placeholders.columns(template):
+        raise ValueError(f"{template!r} has no {{column}}, so every row would give the same text.")
+    return template
+
+
+def _refuse_given(model: Frozen, keys: Iterable[str], why: str) -> None:
+    if given := [f"`{key}`" for key in keys if key in model.model_fields_set]:
+        raise ValueError(f"{' and '.join(given)} {'has' if len(given) == 1 else 'have'} no use {why}.")
+
+
+class Encoded(Frozen):
+    encoding: Annotated[Text, AfterValidator(_text_encoding)] = "utf-8"
+
+    @property
+    def codec(self) -> str | None:
+        """The encoding as plans hold it."""
+        return None if self.encoding == "utf-8" else self.encoding
+
+
+class Turn(Frozen):
+    role: Literal["system", "user", "assistant"]
+    content: Text
+
+
+class Source(Encoded):
     name: Name
-    path: Paths
+    path: Paths | None = None
+    hub: Text | None = None
+    subset: Text | None = None
+    files: Paths | None = None
+    split: Text = "train"
+    revision: Text | None = None
+    limit: Positive | None = None
     text: Text = "text"
+    format: Annotated[Text, AfterValidator(_has_a_column)] | None = None
+    messages: Text | list[Turn] | None = None
+    tools: Text | None = None
+    transform: Text | None = None
     shard_size: Annotated[Size, AfterValidator(_has_a_unit)] = 256_000_000
     score_with: Annotated[list[str], BeforeValidator(_as_list)] = []
 
+    _given = field_validator(
+        *("path", "hub", "subset", "files", "revision", "limit", "format", "tools", "transform"), mode="before"
+    )(_not_blank)
 
-class Labels(Frozen):
+    @field_validator("messages", mode="before")
+    @classmethod
+    def _column_or_turns(cls, value: object) -> str | list[Turn]:
+        # As a union, pydantic would report each mistake once for every member.
+        if isinstance(value, str) and value:
+            return value
+        if not isinstance(value, list):
+            raise ValueError('must be a column, or a list of turns such as {role: user, content: "{question}"}.')
+        turns = TypeAdapter(list[Turn]).validate_python(value)
+        _has_a_column(" ".join(turn.content for turn in turns))
+        return turns
+
+    @model_validator(mode="after")
+    def _one_place_and_one_reading(self) -> Self:
+        if bool(self.path) == bool(self.hub):
+            raise ValueError("give either `path`, for local files, or `hub`, for a data set on the Hub.")
+        if self.path:
+            _refuse_given(self, ("subset", "files", "split", "revision"), "without `hub`")
+        elif not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", str(self.hub), re.ASCII):
+            raise ValueError(f"`hub` must be an id such as owner/name, not {self.hub!r}. A branch goes in `revision`.")
+        if self.files and (self.subset or self.split != "train"):
+            raise ValueError("`files` names the files itself, so `subset` and `split` have no use beside it.")
+        if not all(re.fullmatch(r"[\w.-]+", name) for name in self.splits) or len({*self.splits}) < len(self.splits):
+            raise ValueError("`split` must be a name, or different ones joined by +. For a slice, use `limit`.")
+        if (
+            len(ways := [key for key in ("text", "format", "messages", "transform") if key in self.model_fields_set])
+            > 1
+        ):
+            raise ValueError(f"`{ways[0]}` and `{ways[1]}` each say how a row becomes a document. Keep one.")
+        if not (self.messages or self.transform):
+            _refuse_given(self, ["tools"], "without `messages` or `transform`")
+        if self.transform and not re.fullmatch(r".+\.py:\w+", self.transform):
+            raise ValueError(
+                f"`transform` must name a file and a function, as in rows.py:convert, not {self.transform!r}."
+            )
+        return self
+
+    @property
+    def splits(self) -> list[str]:
+        return [name.strip() for name in self.split.split("+")]
+
+    @property
+    def pinned_name(self) -> str:
+        """What tokenmill.lock calls a Hub source's repository."""
+        return f"{self.hub}@{self.revision}" if self.revision not in (None, "main") else str(self.hub)
+
+
+class Labels(Encoded):
     path: Paths
     text: Text = "text"
     score: Text = "score"
@@ -80,17 +177,38 @@ class MixEntry(Frozen):
     classifier: str | None = None
     keep: Annotated[str, AfterValidator(expression.normalise)] | None = None
     top: Annotated[Real, Field(gt=0, le=1)] | None = None
+    weight: Annotated[Real, Field(gt=0)] | None = None
 
-    _given = field_validator("keep", "top", mode="before")(_not_blank)
+    _given = field_validator("keep", "top", "weight", mode="before")(_not_blank)
 
 
 class Dataset(Frozen):
     name: Name
-    tokenizer: Text
+    tokenizer: Text | None = None
     mix: Annotated[list[MixEntry], Field(min_length=1)]
     sequence_length: Positive = 2048
     validation: Annotated[Real, Field(ge=0, lt=1)] = 0.001
-    packing: Literal["concat"] = "concat"
+    packing: Packing | None = None
+    chat_template: Text | None = None
+    loss_on: LossOn = "assistant"
+
+    _given = field_validator("tokenizer", "packing", "chat_template", mode="before")(_not_blank)
+
+    @model_validator(mode="after")
+    def _all_of_use(self) -> Self:
+        unweighted = [entry.source for entry in self.mix if entry.weight is None]
+        if 0 < len(unweighted) < len(self.mix):
+            raise ValueError(f"give a `weight` to every source of the mix, or to none: {unweighted[0]!r} has none.")
+        if not self.tokenizer:
+            keys = ["sequence_length", "packing", "chat_template", "loss_on", *(["validation"] * bool(self.validation))]
+            _refuse_given(self, keys, "without a `tokenizer`, as the dataset then ends at kept text")
+            if not unweighted:
+                raise ValueError("`weight` is a share of training blocks, so it has no use without a `tokenizer`.")
+        return self
+
+    @property
+    def asks_for_chat(self) -> bool:
+        return bool({"chat_template", "loss_on"} & self.model_fields_set)
 
 
 class Train(Frozen):

@@ -9,10 +9,11 @@ import transformers
 from litgpt import GPT, Config
 
 from tokenmill import __version__, layout
+from tokenmill.encode.template import read_template, template_settings
+from tokenmill.encode.tokenizer import Tokenizer
 from tokenmill.errors import UserError, first_line
 from tokenmill.export import family, gate, weights
 from tokenmill.export.job import REPORT_FILE, REPORT_VERSION, ExportJob
-from tokenmill.pack.tokenizer import Tokenizer
 from tokenmill.progress import log
 from tokenmill.stored import new_folder, read_json, write_json
 from tokenmill.train import job as training
@@ -27,8 +28,9 @@ def export_model(job: ExportJob, threads: int) -> None:
     target = layout.path(layout.MODEL, model=job.model)
     with new_folder(target) as folder:
         # In a function of its own, so that the source's weights are freed before the export's are loaded.
-        reference = _write_model(checkpoint, folder, tokenizer.eos_id, report["sample"])
-        tokenizer.save(folder)
+        reference = _write_model(checkpoint, folder, tokenizer.eos_id, report)
+        is_chat = report.get("end_of_turn_id") is not None
+        tokenizer.save(folder, template_settings(read_template(checkpoint, job.model), checkpoint) if is_chat else {})
         try:
             gate.check_tokenizer(folder, tokenizer, report["sample"])
             difference = gate.check_logits(folder, reference)
@@ -42,7 +44,7 @@ def export_model(job: ExportJob, threads: int) -> None:
     log.info(f"{target} gives litgpt's logits to {difference:.1e} of the largest")
 
 
-def _write_model(checkpoint: Path, folder: Path, eos_id: int, sample: list[int]) -> gate.Reference:
+def _write_model(checkpoint: Path, folder: Path, eos_id: int, report: dict[str, Any]) -> gate.Reference:
     """Write the weights and their config, and return litgpt's logits for the sample."""
     config = Config.from_file(checkpoint / "model_config.yaml")
     try:
@@ -59,14 +61,17 @@ def _write_model(checkpoint: Path, folder: Path, eos_id: int, sample: list[int])
         source = GPT(config)
     model.load_state_dict(weights.convert(state, config, fields["model_type"]), assign=True)
     model.tie_weights()
-    model.generation_config = transformers.GenerationConfig(**special, pad_token_id=eos_id)
+    stops = eos_id if report.get("end_of_turn_id") in (None, eos_id) else [report["end_of_turn_id"], eos_id]
+    model.generation_config = transformers.GenerationConfig(
+        bos_token_id=eos_id, eos_token_id=stops, pad_token_id=eos_id
+    )
     model.save_pretrained(folder)
     # transformers 5 saves only its own spelling of the rope settings.
     write_json(folder / "config.json", dict(sorted((read_json(folder / "config.json") | fields).items())))
 
     source.load_state_dict(state, assign=True)
     source.cos, source.sin = source.rope_cache(device=torch.device("cpu"))
-    return gate.litgpt_reference(source.eval(), sample)
+    return gate.litgpt_reference(source.eval(), report["sample"])
 
 
 def _card(name: str, report: dict[str, Any], difference: float) -> str:
@@ -80,7 +85,7 @@ tags:
 
 # `{name}`
 
-A base language model, trained from random weights with tokenmill {__version__}.
+A language model, trained from random weights with tokenmill {__version__}.
 
 | | |
 |---|---|

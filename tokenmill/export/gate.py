@@ -11,8 +11,8 @@ from typing import Any
 import torch
 import transformers
 
+from tokenmill.encode.tokenizer import Tokenizer
 from tokenmill.errors import UserError
-from tokenmill.pack.tokenizer import Tokenizer
 
 # The largest difference in any logit, as a share of the largest logit.
 TOLERANCE = 1e-4

@@ -5,10 +5,13 @@ clearing it must not break a run.
 """
 
 import shutil
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tokenmill.job import Job
-from tokenmill.plan import models
+from tokenmill.plan import hub, models
+from tokenmill.plan.files import normal
 from tokenmill.progress import log
 from tokenmill.stored import new_folder
 
@@ -25,27 +28,36 @@ class FetchJob(Job):
 
 
 def fetch(job: FetchJob) -> None:
+    model = job.model
+    snapshot = _download(str(model.repo), model.identity, model.use)
+    with new_folder(Path(model.folder)) as folder:
+        for file in models.needed_files(snapshot, model.use):
+            shutil.copyfile(file, folder / file.name)
+    log.info(f"commit {model.identity} is in {model.folder}")
+
+
+def cached_tokenizer(name: str) -> Path:
+    """Return a tokenizer's folder for use outside the workflow: its own, or one in the Hugging Face cache."""
+    if (folder := Path(normal(name))).is_dir():
+        models.require_files(folder, "tokenizer", name)
+        return folder
+    repo, _, revision = name.partition("@")
+    return _download(repo, revision or "main", "tokenizer")
+
+
+def _download(repo: str, revision: str, use: models.Use) -> Path:
     from huggingface_hub import snapshot_download
 
-    model = job.model
-
     def download(*patterns: str) -> Path:
-        with models.hub_errors(f"{model}@{model.identity}"):
-            return Path(
-                snapshot_download(
-                    str(model.repo), revision=model.identity, allow_patterns=list(patterns), ignore_patterns="*/*"
-                )
-            )
+        files: dict[str, Any] = {"allow_patterns": list(patterns), "ignore_patterns": "*/*"}
+        return Path(hub.request(f"{repo}@{revision}", partial(snapshot_download, repo, revision=revision, **files)))
 
-    if model.use == "tokenizer":
+    if use == "tokenizer":
         snapshot = download(*models.TOKENIZER_FILES)
     else:
         for weights in models.WEIGHT_FILES:
             snapshot = download(*models.SETTINGS_FILES, weights)
             if any(snapshot.glob(weights)):
                 break
-    models.require_files(snapshot, model.use, str(model))
-    with new_folder(Path(model.folder)) as folder:
-        for file in models.needed_files(snapshot, model.use):
-            shutil.copyfile(file, folder / file.name)
-    log.info(f"commit {model.identity} is in {model.folder}")
+    models.require_files(snapshot, use, repo)
+    return snapshot

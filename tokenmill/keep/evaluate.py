@@ -8,11 +8,13 @@ import ast
 import math
 import operator
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
 from tokenmill.config.expression import Column, column_of
+from tokenmill.read.cells import Untyped
 
 Row = Mapping[Column, Any]
 Value = Callable[[Row], Any]
@@ -29,6 +31,7 @@ _ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.UAdd: operator.pos,
 }
 _ORDER = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
+_WORDS = {"true": True, "false": False} | dict.fromkeys(("", "na", "n/a", "nan", "null", "none"))
 
 
 class Mismatch(Exception):
@@ -40,7 +43,7 @@ def condition(tree: ast.expr) -> Callable[[Row], bool | None]:
     value = _value(tree)
 
     def truth(row: Row) -> bool | None:
-        if not isinstance(result := value(row), bool | None):
+        if not isinstance(result := typed(value(row), True), bool | None):
             raise Mismatch(f"`{ast.unparse(tree)}` is {_show(result)}, not True or False. Compare it with something")
         return result
 
@@ -87,6 +90,25 @@ def _kind(value: Any) -> str:
     return "text" if isinstance(value, str) else "date" if isinstance(value, datetime) else type(value).__name__
 
 
+def typed(value: Any, other: Any) -> Any:
+    """Read a CSV cell as what it stands beside. One that does not read so stays text, and is then a mismatch."""
+    if not isinstance(value, Untyped) or (isinstance(other, str) and not isinstance(other, Untyped)):
+        return value
+    number = _as_number(value)
+    if isinstance(other, Untyped):
+        return value if isinstance(_as_number(other), str) else number
+    return value if other is None and value else number
+
+
+def _as_number(cell: Untyped) -> Any:
+    if (word := cell.strip().lower()) in _WORDS:
+        return _WORDS[word]
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(word)
+    return cell
+
+
 def _like(value: Any, other: Any) -> Any:
     """Beside a date, read text as a date. One without a time zone is in that of the other."""
     if not isinstance(other, datetime):
@@ -123,7 +145,7 @@ def _joined(parts: list[Value], decisive: bool) -> Value:
 
 def _calculation(op: ast.AST, operands: list[Value]) -> Value:
     def calculate(row: Row) -> Any:
-        numbers = [operand(row) for operand in operands]
+        numbers = [typed(operand(row), 0) for operand in operands]
         if None in numbers:
             return None
         for number in numbers:
@@ -151,6 +173,7 @@ def _comparison(left_node: ast.expr, op: ast.cmpop, right_node: ast.expr) -> Val
         a, b = left(row), right(row)
         if isinstance(op, ast.In | ast.NotIn):
             return _contains(b, a)
+        a, b = typed(a, b), typed(b, a)
         if a is None or b is None:
             return a is b if asks_for_null and type(op) not in _ORDER else None
         a = _like(a, b := _like(b, a))
@@ -162,6 +185,8 @@ def _comparison(left_node: ast.expr, op: ast.cmpop, right_node: ast.expr) -> Val
 
 
 def _contains(whole: Any, part: Any) -> bool | None:
+    if isinstance(whole, list) and whole:
+        part = typed(part, next((item for item in whole if item is not None), None))
     if whole is None or part is None:
         return True if isinstance(whole, list) and None in whole else None
     if isinstance(whole, list) and isinstance(part, datetime):

@@ -1,6 +1,8 @@
-"""A shard's rows as selection sees them: from its scored files, or from the source when no score is used."""
+"""A shard's rows as selection sees them: the source's own cells, and beside them those that classifiers added."""
 
+import os
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,60 +13,108 @@ from tokenmill import layout
 from tokenmill.config.expression import Column
 from tokenmill.errors import UserError
 from tokenmill.keep.job import Selection
+from tokenmill.plan.pieces import whole
 from tokenmill.plan.shards import ShardRef
-from tokenmill.read.jsonl import values
-from tokenmill.read.shard import Origins, ShardReader, parquet_batches, parquet_errors
+from tokenmill.read.batches import Batch, batches
+from tokenmill.read.cells import BadRow, Row, cell, spellings, values
+from tokenmill.read.origins import Origins, refusal
+from tokenmill.read.shard import ShardReader
+from tokenmill.read.tables import table_errors
 from tokenmill.score.job import SCORED_VERSION
 from tokenmill.stored import parquet_notes
 
 
-class Rows:
-    def __init__(self, selection: Selection, shard: ShardRef) -> None:
-        self._scored = {
-            name: layout.path(layout.SCORED, source=selection.source, classifier=name, shard=shard.name)
-            for name in selection.classifiers
-        }
-        footers = {name: _footer(path, shard) for name, path in self._scored.items()}
-        # The values that each `label` column can have.
-        self.labels = {Column("label", name): notes["labels"] for name, (_, notes) in footers.items()}
-        self._reader: ShardReader | None = None
-        if footers:
-            self._names, default = footers[selection.classifiers[0]]
-            self.origins, self.text = Origins(**default["origins"]), default["text"]
-            self.labels[Column("label")] = default["labels"]
-        else:
-            self._reader = ShardReader(selection.source, shard.pieces(), selection.text)
-            self.origins, self.text, self._names = self._reader.origins, selection.text, self._reader.schema.names
-        # Every column that `keep` could name in this shard.
-        self.columns = {Column(name) for name in self._names}
-        self.columns |= {Column(name, classifier) for classifier, (names, _) in footers.items() for name in names}
+@dataclass
+class Scored:
+    path: Path
+    schema: pa.Schema
+    notes: dict[str, Any]
 
-    def batches(self, wanted: Collection[Column]) -> Iterator[tuple[int, dict[Column, list[Any]]]]:
-        """Yield a number of rows and their cells by column. A column that this shard lacks is null."""
-        present = self.columns & set(wanted)
-        names = sorted(column.name for column in present if not column.classifier) or self._names[-1:]
-        # A classifier's own columns are small enough to hold whole.
-        held = {c: pq.read_table(self._scored[c.classifier], columns=[c.name])[0] for c in present if c.classifier}
+    @property
+    def added(self) -> list[str]:
+        """The names that scoring brought: its own columns, and the source's that had to make way for them."""
+        theirs = self.notes["source_columns"]
+        return [name for at, name in enumerate(self.schema.names) if at >= len(theirs) or name != theirs[at]]
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        return pq.read_table(self.path, columns=[name])[0]
+
+    def batches(self, wanted: Collection[str] | None) -> Iterator[tuple[int, Batch]]:
         start = 0
-        for batch in self._source_batches(names):
-            cells = {column: [None] * len(batch) for column in wanted}
-            for column in present:
-                if column in held:
-                    cells[column] = held[column].slice(start, len(batch)).to_pylist()
-                else:
-                    cells[column] = values(batch, column.name)
-            yield len(batch), cells
+        for batch in batches(whole(str(self.path), os.path.getsize(self.path)), wanted):
+            yield start, batch
             start += len(batch)
 
-    def _source_batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        if self._reader:
-            return self._reader.batches(names)
-        return parquet_batches(str(next(iter(self._scored.values()))), names)
+
+class Rows:
+    """The source's cells come from a scored file where that gives the same, as parquet is the quicker to read."""
+
+    def __init__(self, selection: Selection, shard: ShardRef, with_documents: bool = True) -> None:
+        self._source, self._shard = selection.source, shard
+        self._scored = {name: _open_scored(selection.source, name, shard) for name in selection.classifiers}
+        self._default = next(iter(self._scored.values()), None)
+        self._reading = selection.reading if with_documents else None
+        # The values that each `label` column can have.
+        self.labels = {Column("label", name): scored.notes["labels"] for name, scored in self._scored.items()}
+        self._added = {Column(n, name): scored for name, scored in self._scored.items() for n in scored.added}
+        if self._default:
+            self.labels[Column("label")] = self._default.notes["labels"]
+            self._added |= {Column(name): self._default for name in self._default.added}
+            self.origins = Origins(**self._default.notes["origins"])
+        else:
+            self.origins = (reader := self._reader()).origins
+            self._opened = reader
+        # Every column that `keep` could name, once the shard has been read.
+        self.columns = set(map(str, self._added)) | set(self._default.schema.names if self._default else ())
+
+    def _reader(self) -> ShardReader:
+        return ShardReader(self._source, self._shard.pieces())
+
+    def _source_batches(self, wanted: list[str] | None) -> Iterator[tuple[int, Batch]]:
+        if not self._default:
+            return self._opened.batches(wanted)
+        # A built document must be made from the very cells that it was scored from: in parquet an absent key has
+        # become a null, and a 1 beside a 2.5 has become 1.0.
+        exact = wanted is not None and not (self._reading and self._reading.is_built)
+        theirs, added = self._default.notes["source_columns"], self._default.added
+        if exact and all(len(spellings(name, [*theirs, *added])) <= 1 for name in wanted or ()):
+            return self._default.batches(wanted)
+        return self._reader().batches(wanted)
+
+    def batches(self, wanted: Collection[Column]) -> Iterator[tuple[int, list[Row], list[dict[Column, Any]]]]:
+        """Yield the index of some rows, those rows, and their `wanted` cells. A column that a row lacks is null."""
+        own = [column for column in wanted if column not in self._added and not column.classifier]
+        names = [column.name for column in own]
+        # A classifier's columns are small enough to hold whole.
+        held = {column: self._added[column].column(column.name) for column in wanted if column in self._added}
+        for_documents = self._reading.columns if self._reading else []
+        for start, batch in self._source_batches(None if for_documents is None else names + for_documents):
+            self.columns.update(batch.names or (name for row in batch.rows for name in row))
+            cells = [dict.fromkeys(wanted) for _ in batch.rows]
+            for column, stored in held.items():
+                field = self._added[column].schema.field(column.name)
+                for row_cells, value in zip(cells, values(field, stored.slice(start, len(batch))), strict=True):
+                    row_cells[column] = value
+            for index, (row, row_cells) in enumerate(zip(batch.rows, cells, strict=True), start):
+                try:
+                    row_cells.update((column, cell(row, column.name, required=False)) for column in own)
+                except BadRow as error:
+                    raise refusal(self.origins.describe(index), error) from None
+            yield start, batch.rows, cells
+
+    def tables(self) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+        """Return all columns of all rows, those of the default classifier included."""
+        if self._default:
+            schema, found = self._default.schema, self._default.batches(None)
+        else:
+            schema, found = (reader := self._reader()).schema(), reader.batches()
+        return schema, (batch.arrow(schema) for _, batch in found)
 
 
-def _footer(path: Path, shard: ShardRef) -> tuple[list[str], dict[str, Any]]:
-    with parquet_errors(path), pq.ParquetFile(path) as file:
-        names, notes = file.schema_arrow.names, parquet_notes(file.metadata.metadata, path, SCORED_VERSION)
+def _open_scored(source: str, classifier: str, shard: ShardRef) -> Scored:
+    path = layout.path(layout.SCORED, source=source, classifier=classifier, shard=shard.name)
+    with table_errors(path), pq.ParquetFile(path) as file:
+        schema, notes = file.schema_arrow.remove_metadata(), parquet_notes(file.metadata.metadata, path, SCORED_VERSION)
     if notes["job"]["shard"]["fingerprint"] != shard.fingerprint:
         raise UserError(f"{path} was scored from other content than its shard now has. Delete it and run again.")
-    return names, notes
+    return Scored(path, schema, notes)

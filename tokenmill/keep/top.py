@@ -15,7 +15,7 @@ from tokenmill.config.numbers import exact
 from tokenmill.job import Frozen
 from tokenmill.keep.job import TopJob
 from tokenmill.keep.rows import Rows
-from tokenmill.keep.select import apply_keep
+from tokenmill.keep.verdicts import apply_keep
 from tokenmill.plan.shards import load_list
 from tokenmill.progress import Progress, log
 from tokenmill.stored import read_json, write_json
@@ -45,7 +45,7 @@ def find_top(job: TopJob) -> None:
     # Beside the results: a compute node's /tmp is often small, or held in memory.
     with tempfile.TemporaryFile(dir=target.parent) as spill:
         for position, shard in enumerate(shards):
-            for verdicts in apply_keep(Rows(job.selection, shard), job.selection, with_text=False):
+            for verdicts in apply_keep(Rows(job.selection, shard, with_documents=False), job.selection):
                 judged = enumerate(zip(verdicts.scores, verdicts.dropped, strict=True), verdicts.start)
                 rows = [(score, position, index) for index, (score, dropped) in judged if not dropped]
                 spill.write(np.array(rows, _CANDIDATE).tobytes())

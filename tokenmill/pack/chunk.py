@@ -23,22 +23,22 @@ _DATA_FORMATS = {"uint16": "no_header_tensor:20", "int32": "no_header_tensor:16"
 
 class ChunkWriter:
     def __init__(self, file: BinaryIO, dtype: np.dtype) -> None:
-        self._file, self._dtype, self._hash = file, dtype, xxhash.xxh3_128()
+        self._file, self.dtype, self._hash = file, dtype, xxhash.xxh3_128()
         self.tokens = 0
         file.write(bytes(_HEADER.size))
 
     def append(self, ids: np.ndarray) -> None:
         self.tokens += len(ids)
-        if size_of(self.tokens, self._dtype) > _MOST_BYTES:
+        if size_of(self.tokens, self.dtype) > _MOST_BYTES:
             raise UserError("a litdata chunk holds at most 4 GiB, and this shard has more. Lower its `shard_size`.")
-        data = ids.astype(self._dtype, copy=False).tobytes()
+        data = ids.astype(self.dtype, copy=False).tobytes()
         self._file.write(data)
         self._hash.update(data)
 
     def finish(self) -> str:
         """Write the header, and return the hash of the tokens."""
         self._file.seek(0)
-        self._file.write(_HEADER.pack(1, _HEADER.size, size_of(self.tokens, self._dtype)))
+        self._file.write(_HEADER.pack(1, _HEADER.size, size_of(self.tokens, self.dtype)))
         return self._hash.hexdigest()
 
 

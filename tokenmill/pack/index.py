@@ -3,14 +3,19 @@
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
+
 from tokenmill import layout
-from tokenmill.errors import UserError, suggest
-from tokenmill.keep.job import Selection
-from tokenmill.keep.select import columns_used
+from tokenmill.encode.encoder import dtype_of
+from tokenmill.encode.prepare import Encoding
+from tokenmill.encode.template import template_settings
+from tokenmill.encode.tokenizer import Tokenizer
+from tokenmill.errors import UserError
+from tokenmill.keep.accounts import Dropped, check_columns, emptied
+from tokenmill.keep.job import Ingredient
 from tokenmill.pack import chunk, record
-from tokenmill.pack.job import IndexJob, Ingredient
-from tokenmill.pack.manifest import Accounts, Chunk, Manifest
-from tokenmill.pack.tokenizer import Tokenizer
+from tokenmill.pack.job import IndexJob
+from tokenmill.pack.manifest import Accounts, Chat, Chunk, Manifest
 from tokenmill.plan.retire import move_out, unplanned
 from tokenmill.plan.shards import load_list
 from tokenmill.progress import Progress, log
@@ -20,8 +25,10 @@ from tokenmill.stored import digest, new_folder, write_json
 def write_index(job: IndexJob) -> None:
     settings, dataset = job.settings, job.settings.dataset
     tokenizer = Tokenizer(settings.tokenizer.open(), str(settings.tokenizer))
+    encoding = Encoding.load(settings.encoding)
+    dtype, chat = dtype_of(tokenizer, encoding), encoding.chat
     chunks: dict[str, list[Chunk]] = {split: [] for split in layout.SPLITS}
-    sources = {entry.selection.source: _add_source(job, entry, tokenizer, chunks) for entry in job.mix}
+    sources = {entry.selection.source: _add_source(job, entry, dtype, chunks) for entry in job.mix}
     _check_not_empty(job, sources)
     stale = []
     for split, listed in chunks.items():
@@ -29,31 +36,34 @@ def write_index(job: IndexJob) -> None:
         planned = {name for c in listed for name in (c.file, Path(c.file).with_suffix(".parquet").name)}
         stale += unplanned(target.parent, planned | {target.name})
         content = digest(" ".join(f"{c.file}:{c.hash}" for c in listed))
-        write_json(target, chunk.index([(c.file, c.blocks * settings.block) for c in listed], tokenizer.dtype, content))
+        write_json(target, chunk.index([(c.file, c.blocks * settings.block) for c in listed], dtype, content))
     move_out(stale)
     with new_folder(layout.path(layout.TOKENIZER, dataset=dataset)) as folder:
-        tokenizer.save(folder)
+        tokenizer.save(folder, template_settings(chat.templates, tokenizer.folder) if chat else {})
     manifest = Manifest(
         made_by=job.digest,
         sequence_length=settings.sequence_length,
-        dtype=tokenizer.dtype.name,
+        packing=settings.packing_with(bool(chat)),
+        dtype=dtype.name,
         vocab_size=tokenizer.vocab_size,
         eos_id=tokenizer.eos_id,
+        chat=Chat(template=chat.name, loss_on=settings.loss_on, end_of_turn_id=chat.end_of_turn) if chat else None,
+        weights={entry.selection.source: entry.weight for entry in job.mix if entry.weight} or None,
         sources=sources,
         chunks=chunks,
     )
     write_json(layout.path(layout.MANIFEST, dataset=dataset), manifest.model_dump())
     for source, accounts in sources.items():
-        log.info(f"{'' if any(accounts.documents.values()) else 'warning: '}{source}: {accounts}")
+        log.info(f"{'' if accounts.kept else 'warning: '}{source}: {accounts}")
     if settings.validation and not any(accounts.documents["val"] for accounts in sources.values()):
         log.warning(f"warning: `validation: {settings.validation}` chose no document. Raise it for a validation loss.")
 
 
-def _add_source(job: IndexJob, entry: Ingredient, tokenizer: Tokenizer, chunks: dict[str, list[Chunk]]) -> Accounts:
+def _add_source(job: IndexJob, entry: Ingredient, dtype: np.dtype, chunks: dict[str, list[Chunk]]) -> Accounts:
     """Append a source's chunks to `chunks`, and return its accounts."""
     source, shards, rows = entry.selection.source, load_list(entry.shards), 0
-    totals = {key: dict.fromkeys(layout.SPLITS, 0) for key in ("documents", "tokens", "filling", "unknown")}
-    dropped: Counter[str] = Counter()
+    totals = {key: dict.fromkeys(layout.SPLITS, 0) for key in record.COUNTS}
+    dropped, dropped_tokens = Counter[str](), Counter[str]()
     columns: set[str] = set()
     progress = Progress(f"{source}:", len(shards), "shards")
     for shard in shards:
@@ -61,7 +71,7 @@ def _add_source(job: IndexJob, entry: Ingredient, tokenizer: Tokenizer, chunks: 
             names = {"dataset": job.settings.dataset, "split": split, "source": source, "shard": shard.name}
             path, notes = layout.path(layout.CHUNK, **names), record.read_notes(layout.path(layout.RECORD, **names))
             stored = notes["tokens"] + notes["filling"]
-            if notes["block"] != job.settings.block or path.stat().st_size != chunk.size_of(stored, tokenizer.dtype):
+            if notes["block"] != job.settings.block or path.stat().st_size != chunk.size_of(stored, dtype):
                 raise UserError(f"{path} does not match its record or the dataset's settings. Delete it and run again.")
             blocks = stored // job.settings.block
             chunks[split].append(
@@ -70,30 +80,30 @@ def _add_source(job: IndexJob, entry: Ingredient, tokenizer: Tokenizer, chunks: 
             for key, total in totals.items():
                 total[split] += notes[key]
             dropped.update(notes["dropped"])
+            dropped_tokens.update(notes["dropped_tokens"])
         rows += notes["shard_rows"]
         columns.update(notes["columns"])
         progress.advance(1)
-    _check_columns(job.settings.dataset, entry.selection, columns)
+    check_columns(job.settings.dataset, entry.selection, columns)
     accounted = dropped.total() + sum(totals["documents"].values())
     assert accounted == rows, f"source {source} has {rows} rows, but its records account for {accounted}"
-    return Accounts(rows=rows, dropped=dict(sorted(dropped.items())), **totals)
-
-
-def _check_columns(dataset: str, selection: Selection, found: set[str]) -> None:
-    """One shard may lack a column, which is then null there. Only here can a misspelt one be told from a rare one."""
-    if absent := {str(column) for column in columns_used(selection)} - found:
-        name = min(absent)
-        raise UserError(
-            f"datasets[{dataset}].mix[{selection.source}]: no row has a column {name!r}. {suggest(name, found)}"
-        )
+    return Accounts(
+        rows=rows, dropped=dict(sorted(dropped.items())), dropped_tokens=dict(sorted(dropped_tokens.items())), **totals
+    )
 
 
 def _check_not_empty(job: IndexJob, sources: dict[str, Accounts]) -> None:
-    if any(accounts.documents["train"] for accounts in sources.values()):
+    empty = [entry for entry in job.mix if not sources[entry.selection.source].documents["train"]]
+    if len(empty) == len(job.mix):
+        problem = "has no documents to train on"
+    elif empty and empty[0].weight:
+        problem = "gives a `weight` to a source with no documents to train on"
+    else:
         return
-    lines = []
-    for entry in job.mix:
-        keep = f" (keep: {entry.selection.keep})" if entry.selection.keep else ""
-        lines.append(f"\n  - source {entry.selection.source!r}{keep}: {sources[entry.selection.source]}")
-    remedy = "Lower `validation`." if any(a.documents["val"] for a in sources.values()) else "Loosen what dropped them."
-    raise UserError(f"dataset {job.settings.dataset!r} has no documents to train on. {remedy}{''.join(lines)}")
+    theirs = [sources[entry.selection.source] for entry in empty]
+    remedy = "Loosen what dropped them."
+    if any(accounts.documents["val"] for accounts in theirs):
+        remedy = "Lower `validation`."
+    elif any(Dropped.TOO_LONG in accounts.dropped for accounts in theirs):
+        remedy = "Raise `sequence_length`."
+    raise emptied(f"dataset {job.settings.dataset!r} {problem}. {remedy}", empty, sources)

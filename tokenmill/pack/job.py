@@ -1,7 +1,8 @@
 """What a chunk and a dataset's index depend on."""
 
+from tokenmill.config.schema import LossOn, Packing
 from tokenmill.job import Frozen, Job
-from tokenmill.keep.job import Selection
+from tokenmill.keep.job import Ingredient, Selection
 from tokenmill.plan.models import ModelRef
 from tokenmill.plan.shards import ShardRef
 
@@ -9,20 +10,27 @@ from tokenmill.plan.shards import ShardRef
 class Settings(Frozen):
     dataset: str
     tokenizer: ModelRef
+    # The preparing job's record.
+    encoding: str
     sequence_length: int
     validation: float
-    packing: str = "concat"
+    # None where it follows from whether there are conversations.
+    packing: Packing | None = None
+    loss_on: LossOn = "assistant"
 
     @property
     def block(self) -> int:
         """A stored block has one token more than the model sees, as the last one is only a target."""
         return self.sequence_length + 1
 
+    def packing_with(self, conversations: bool) -> Packing:
+        return self.packing or ("best_fit" if conversations else "concat")
+
 
 class PackJob(Job):
     """Pack the kept documents of one shard into a training chunk and a validation chunk."""
 
-    version: int = 1
+    version: int = 2
     settings: Settings
     selection: Selection
     shard: ShardRef
@@ -34,16 +42,10 @@ class PackJob(Job):
         return f"pack {self.settings.dataset}/{self.selection.source}/{self.shard.name}"
 
 
-class Ingredient(Frozen):
-    selection: Selection
-    # The plan entry that lists the source's shards.
-    shards: str
-
-
 class IndexJob(Job):
     """Write a dataset's litdata indexes and add up its accounts."""
 
-    version: int = 1
+    version: int = 2
     settings: Settings
     mix: list[Ingredient]
 

@@ -1,56 +1,81 @@
 """dataset.json: all that a later stage needs to know of a packed dataset."""
 
+from pathlib import Path
 from typing import Self
 
 from tokenmill import layout
+from tokenmill.config.schema import LossOn, Packing
 from tokenmill.job import Frozen
+from tokenmill.keep.accounts import RowAccounts
 from tokenmill.stored import read_json
 
 VERSION = 1
+FILE = Path(layout.MANIFEST).name
 
 
 class Chunk(Frozen):
     file: str
     source: str
     blocks: int
-    # How many tokens at its end only fill the last block.
+    # How many of its tokens only fill a block.
     filling: int
     hash: str
 
 
-class Accounts(Frozen):
-    """One source's rows: `rows` is the sum of `dropped` and `documents`. All after `dropped` are by split."""
+class Accounts(RowAccounts):
+    """All after `dropped_tokens` are by split."""
 
-    rows: int
-    dropped: dict[str, int]
+    # Only for the reasons that are known once a row is tokenized.
+    dropped_tokens: dict[str, int]
     documents: dict[str, int]
     tokens: dict[str, int]
+    learned: dict[str, int]
     filling: dict[str, int]
-    # Those of `tokens` that are the tokenizer's unknown token.
+    # Those of `tokens` that are the tokenizer's unknown token, and the bytes for which it gives no token at all.
     unknown: dict[str, int]
+    skipped_bytes: dict[str, int]
 
-    def __str__(self) -> str:
-        text = f"kept {sum(self.documents.values()):,} of {self.rows:,} pages"
-        text += f" ({self.documents['val']:,} for validation), {sum(self.tokens.values()):,} tokens"
-        if unknown := sum(self.unknown.values()):
-            text += f", of which {unknown:,} stand for text that the tokenizer cannot spell"
-        reasons = ", ".join(f"{count:,} {_WORDS.get(reason, reason)}" for reason, count in self.dropped.items())
-        return f"{text}; dropped {reasons}" if reasons else text
+    @property
+    def losses(self) -> list[str]:
+        unknown, skipped = sum(self.unknown.values()), sum(self.skipped_bytes.values())
+        return [
+            *[f"{unknown:,} stand for text that the tokenizer cannot spell"] * bool(unknown),
+            *[f"none stands for {skipped:,} bytes that the tokenizer lacks"] * bool(skipped),
+        ]
+
+    def _details(self) -> str:
+        text = f" ({self.documents['val']:,} for validation), {sum(self.tokens.values()):,} tokens"
+        return f"{text}, of which {' and '.join(self.losses)}" if self.losses else text
 
 
-_WORDS = {"empty": "as empty", "keep": "by `keep`", "null": "for a null in `keep` or `top`", "top": "by `top`"}
+class Chat(Frozen):
+    template: str
+    loss_on: LossOn
+    end_of_turn_id: int
 
 
 class Manifest(Frozen):
     version: int = VERSION
     made_by: str
     sequence_length: int
+    packing: Packing
     dtype: str
     vocab_size: int
     eos_id: int
+    # With it, a token that is not learned is stored as `~id`.
+    chat: Chat | None
+    # By source, as the config gives them.
+    weights: dict[str, float] | None
     sources: dict[str, Accounts]
     chunks: dict[str, list[Chunk]]
 
     @classmethod
-    def load(cls, dataset: str) -> Self:
-        return cls.model_validate(read_json(layout.path(layout.MANIFEST, dataset=dataset), VERSION))
+    def load(cls, folder: Path) -> Self:
+        return cls.model_validate(read_json(folder / FILE, VERSION))
+
+    def blocks(self, split: str) -> dict[str, int]:
+        """Return the number of each source's blocks, in the order in which they lie."""
+        counts = dict.fromkeys(self.sources, 0)
+        for chunk in self.chunks[split]:
+            counts[chunk.source] += chunk.blocks
+        return counts

@@ -1,6 +1,7 @@
 """The record beside a chunk: where each document lies in it, where it came from, and why other rows are not there."""
 
 import json
+from array import array
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenmill.read.shard import Origins, parquet_errors
+from tokenmill.keep.accounts import Dropped
+from tokenmill.read.origins import Origins
+from tokenmill.read.tables import table_errors
 from tokenmill.stored import PARQUET_KEY, parquet_notes
 
 VERSION = 1
@@ -18,42 +21,65 @@ SCHEMA = pa.schema(
     {
         "file": pa.string(),
         "row": pa.int64(),
-        # The document's span in the chunk, its EOS included. Null for a dropped row.
+        # A span of the chunk. A text that was split has two, each with its offset in the document.
         "start": pa.int64(),
+        # For a dropped row: its length, if it was tokenized.
         "tokens": pa.int64(),
+        "offset": pa.int64(),
         "dropped": pa.string(),
     }
 )
+# What the footer counts, and a dataset's accounts add up.
+COUNTS = ("documents", "tokens", "learned", "filling", "unknown", "skipped_bytes")
+_REASONS = list(Dropped)
+_NULL = -1
+_ROWS_AT_ONCE = 250_000
 
 
 class Record:
     def __init__(self) -> None:
-        self._entries: list[tuple[int, int | None, int | None, str | None]] = []
+        # Five numbers an entry. As tuples, the rows of a shard of short texts would take gigabytes.
+        self._entries = array("i")
+        self.counts: Counter[str] = Counter()
+        self._dropped, self._dropped_tokens = Counter[str](), Counter[str]()
 
-    def add_document(self, index: int, start: int, tokens: int) -> None:
-        self._entries.append((index, start, tokens, None))
+    def add_span(self, index: int, offset: int, start: int, tokens: int) -> None:
+        self._entries.extend((index, start, tokens, offset, _NULL))
 
-    def add_dropped(self, index: int, reason: str) -> None:
-        self._entries.append((index, None, None, str(reason)))
+    def add_dropped(self, index: int, reason: Dropped, tokens: int | None = None) -> None:
+        self._entries.extend((index, _NULL, _NULL if tokens is None else tokens, _NULL, _REASONS.index(reason)))
+        self._dropped[reason] += 1
+        if tokens:
+            self._dropped_tokens[reason] += tokens
 
-    def write(self, path: Path, origins: Origins, notes: dict[str, Any]) -> dict[str, Any]:
-        """Write the record, and return its notes with the accounts added."""
-        entries = sorted(self._entries, key=lambda entry: entry[0])
-        indexes, starts, lengths, reasons = ([entry[field] for entry in entries] for field in range(4))
-        files, rows = (array[np.array(indexes, np.int64)] for array in origins.arrays())
+    def write(self, path: Path, origins: Origins, notes: dict[str, Any]) -> None:
+        entries = np.frombuffer(self._entries, np.intc).reshape(-1, 5)
+        order, (files, rows) = np.argsort(entries[:, 0], kind="stable"), origins.arrays()
         notes = {
             "version": VERSION,
-            "documents": reasons.count(None),
-            "tokens": sum(entry[2] or 0 for entry in entries),
-            "dropped": dict(sorted(Counter(filter(None, reasons)).items())),
+            **{key: self.counts[key] for key in COUNTS},
+            "dropped": dict(sorted(self._dropped.items())),
+            "dropped_tokens": dict(sorted(self._dropped_tokens.items())),
             **notes,
         }
-        schema = SCHEMA.with_metadata({PARQUET_KEY: json.dumps(notes)})
-        table = pa.table([pa.array(origins.files).take(files), rows, starts, lengths, reasons], schema=schema)
-        pq.write_table(table, path, compression="zstd")
-        return notes
+        schema, names = SCHEMA.with_metadata({PARQUET_KEY: json.dumps(notes)}), pa.array(origins.files)
+        with pq.ParquetWriter(path, schema, compression="zstd") as writer:
+            for at in range(0, len(order), _ROWS_AT_ONCE):
+                index, *others = entries[order[at : at + _ROWS_AT_ONCE]].T
+                *span, reasons = (pa.array(column, pa.int64(), mask=column == _NULL) for column in others)
+                columns = [names.take(files[index]), rows[index], *span, pa.array(map(str, _REASONS)).take(reasons)]
+                writer.write_table(pa.table(columns, schema=schema))
 
 
 def read_notes(path: Path) -> dict[str, Any]:
-    with parquet_errors(path):
+    with table_errors(path):
         return parquet_notes(pq.read_metadata(path).metadata, path, VERSION)
+
+
+def read_spans(path: Path, columns: list[str]) -> pa.Table:
+    """Return a record's rows that are in the chunk, in the order in which they lie there."""
+    with table_errors(path), pq.ParquetFile(path) as file:
+        parquet_notes(file.metadata.metadata, path, VERSION)
+        # Not pq.read_table: its threads do not survive the fork of a loader's worker.
+        table = file.read(columns, use_threads=False)
+    return table.filter(table["start"].is_valid()).sort_by("start")

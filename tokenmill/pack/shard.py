@@ -1,4 +1,4 @@
-"""The pack job: a shard's kept documents end to end, each followed by EOS, in a training and a validation chunk."""
+"""The pack job: a shard's kept documents as tokens, in a training and a validation chunk."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -7,21 +7,26 @@ import numpy as np
 import xxhash
 
 from tokenmill import layout
-from tokenmill.errors import UserError
+from tokenmill.encode.encoder import Encoder
+from tokenmill.encode.prepare import Encoding
+from tokenmill.encode.tokenizer import Tokenizer
+from tokenmill.keep.accounts import Dropped
 from tokenmill.keep.rows import Rows
-from tokenmill.keep.select import Dropped, apply_keep
-from tokenmill.keep.top import load_cut
+from tokenmill.keep.select import select
 from tokenmill.pack.chunk import ChunkWriter
 from tokenmill.pack.job import PackJob
+from tokenmill.pack.placing import placer
 from tokenmill.pack.record import Record
-from tokenmill.pack.tokenizer import Tokenizer
 from tokenmill.progress import Progress, log
+from tokenmill.read.ahead import one_ahead
+from tokenmill.read.conversation import Conversation
+from tokenmill.read.documents import Document, text_of
 from tokenmill.stored import new_file
 
 
-def split_of(text: str, validation: float) -> str:
+def split_of(text: bytes, validation: float) -> str:
     """Choose by content, so that copies of a text never lie on both sides, and a text stays put when shards change."""
-    return "val" if xxhash.xxh3_64_intdigest(text.encode()) < validation * 2**64 else "train"
+    return "val" if xxhash.xxh3_64_intdigest(text) < validation * 2**64 else "train"
 
 
 def pack_shard(job: PackJob) -> None:
@@ -29,67 +34,60 @@ def pack_shard(job: PackJob) -> None:
     # Until the index job has run again, the old index would describe these chunks wrongly, or name deleted ones.
     for split in layout.SPLITS:
         layout.path(layout.INDEX, dataset=settings.dataset, split=split).unlink(missing_ok=True)
-    tokenizer = Tokenizer(settings.tokenizer.open(), str(settings.tokenizer))
-    rows = Rows(job.selection, job.shard)
+    tokenizer, encoding = (
+        Tokenizer(settings.tokenizer.open(), str(settings.tokenizer)),
+        Encoding.load(settings.encoding),
+    )
+    encoder, packing = Encoder(tokenizer, encoding, settings.loss_on), settings.packing_with(bool(encoding.chat))
+    rows, records = Rows(job.selection, job.shard), {split: Record() for split in layout.SPLITS}
     names = {"dataset": settings.dataset, "source": job.selection.source, "shard": job.shard.name}
-    eos = np.array([tokenizer.eos_id], tokenizer.dtype)
-    unknown = dict.fromkeys(layout.SPLITS, 0)
     with ExitStack() as drafts:
-        chunks, records = {}, {split: Record() for split in layout.SPLITS}
-        for split in layout.SPLITS:
+        chunks, placers = {}, {}
+        for split, record in records.items():
             draft = drafts.enter_context(new_file(layout.path(layout.CHUNK, split=split, **names)))
-            chunks[split] = ChunkWriter(drafts.enter_context(draft.open("wb")), tokenizer.dtype)
-        for index, text, ids in _documents(job, rows, tokenizer, records["train"]):
-            split = split_of(text, settings.validation)
-            records[split].add_document(index, chunks[split].tokens, len(ids) + 1)
-            unknown[split] += tokenizer.count_unknown(ids)
-            chunks[split].append(np.concatenate([ids, eos]))
-        notes = {}
-        for split, chunk in chunks.items():
-            # litdata silently drops a partial last block.
-            filling = -chunk.tokens % settings.block
-            chunk.append(eos.repeat(filling))
-            notes[split] = records[split].write(
-                drafts.enter_context(new_file(layout.path(layout.RECORD, split=split, **names))),
-                rows.origins,
-                {
-                    "made_by": job.digest,
-                    "unknown": unknown[split],
-                    "filling": filling,
-                    "block": settings.block,
-                    "hash": chunk.finish(),
-                    "shard_rows": len(rows.origins),
-                    "columns": sorted(map(str, rows.columns)),
-                },
-            )
-    kept, tokens = (sum(notes[split][key] for split in layout.SPLITS) for key in ("documents", "tokens"))
+            chunk = chunks[split] = ChunkWriter(drafts.enter_context(draft.open("wb", buffering=2**20)), encoder.dtype)
+            opened = placer(packing, chunk, record, settings.block, encoder.filling, draft.parent)
+            placers[split] = drafts.enter_context(opened)
+        for index, document, ids in _documents(job, rows, encoder, records["train"]):
+            text, is_chat = text_of(document).encode(), isinstance(document, Conversation)
+            placers[split := split_of(text, settings.validation)].add(index, ids, keep_whole=is_chat)
+            counts = records[split].counts
+            counts["documents"] += 1
+            counts["tokens"] += len(ids)
+            counts["learned"] += int((ids >= 0).sum()) if is_chat else len(ids)
+            counts["unknown"] += tokenizer.count_unknown(np.maximum(ids, ~ids) if is_chat else ids)
+            counts["skipped_bytes"] += tokenizer.count_skipped(text)
+        notes = {"made_by": job.digest, "block": settings.block, "shard_rows": len(rows.origins)}
+        for split, record in records.items():
+            placers[split].finish()
+            record.counts["filling"] = chunks[split].tokens - record.counts["tokens"]
+            draft = drafts.enter_context(new_file(layout.path(layout.RECORD, split=split, **names)))
+            record.write(draft, rows.origins, notes | {"hash": chunks[split].finish(), "columns": sorted(rows.columns)})
+    kept, tokens = (sum(record.counts[key] for record in records.values()) for key in ("documents", "tokens"))
     log.info(f"kept {kept:,} of {len(rows.origins):,} rows, {tokens:,} tokens")
 
 
-def _documents(job: PackJob, rows: Rows, tokenizer: Tokenizer, record: Record) -> Iterator[tuple[int, str, np.ndarray]]:
-    """Yield the index, text and ids of each kept row, and note the others in `record`."""
-    cut = load_cut(job.settings.dataset, job.selection.source) if job.selection.top else None
-    progress = Progress("packed", len(rows.origins), "rows")
-    for verdicts in apply_keep(rows, job.selection, with_text=True):
-        kept = {}
-        judged = zip(verdicts.texts, verdicts.scores, verdicts.dropped, strict=True)
-        for index, (text, score, dropped) in enumerate(judged, verdicts.start):
-            if not text.strip():
-                dropped = Dropped.EMPTY
-            elif not dropped and cut and not cut.admits(score, job.position or 0, index):
-                dropped = Dropped.TOP
-            if dropped:
-                record.add_dropped(index, dropped)
+def _documents(
+    job: PackJob, rows: Rows, encoder: Encoder, record: Record
+) -> Iterator[tuple[int, Document, np.ndarray]]:
+    """Yield the index, document and ids of each kept row, and note the others in `record`."""
+    progress = Progress("packed", None, "rows")
+    selections = (select(rows, job.settings.dataset, job.selection, job.position))
+    for selected in selections:
+        for index, reason in selected.dropped.items():
+            record.add_dropped(index, reason)
+        for index, ids in encoder.encode(selected.kept, rows.origins.describe).items():
+            if flaw := _flaw(selected.kept[index], ids, job.settings.block):
+                record.add_dropped(index, flaw, len(ids))
             else:
-                kept[index] = text
-        for (index, text), ids in zip(kept.items(), tokenizer.encode(list(kept.values())), strict=True):
-            if tokenizer.eos_id in ids:
-                raise UserError(
-                    f"{rows.origins.describe(index)}: {tokenizer.name} reads part of this text as its end-of-text "
-                    f"token. Drop such rows with `keep: {tokenizer.eos!r} not in {rows.text}`, or change tokenizer."
-                )
-            if len(ids):
-                yield index, text, ids
-            else:
-                record.add_dropped(index, Dropped.EMPTY)
-        progress.advance(len(verdicts.texts))
+                yield index, selected.kept[index], ids
+        progress.advance(len(selected.kept) + len(selected.dropped))
+
+
+def _flaw(document: Document, ids: np.ndarray, block: int) -> Dropped | None:
+    if not isinstance(document, Conversation):
+        return None if len(ids) else Dropped.EMPTY
+    if len(ids) > block:
+        return Dropped.TOO_LONG
+    # A first token is predicted from nothing.
+    return None if (ids[1:] >= 0).any() else Dropped.NOTHING_TO_LEARN

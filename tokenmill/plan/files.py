@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -10,19 +11,35 @@ from tokenmill import layout
 from tokenmill.errors import UserError
 from tokenmill.progress import log
 
-Format = Literal["jsonl", "jsonl.gz", "parquet"]
+# `json` is JSON Lines or an array, as its content decides. `jsonl` is known to be plain UTF-8 lines.
+Format = Literal["json", "jsonl", "csv", "tsv", "text", "parquet", "arrow"]
+Compression = Literal["gzip", "zstd", "xz", "bzip2"]
 
-_JSON_LINES = (".jsonl", ".ndjson", ".json")
-_READABLE = "JSON Lines (.jsonl, .ndjson or .json, each also with .gz) and .parquet"
+TABLES = ("parquet", "arrow")
+_FORMATS: dict[str, Format] = {
+    **{".parquet": "parquet", ".arrow": "arrow", ".feather": "arrow", ".csv": "csv", ".tsv": "tsv"},
+    **{".jsonl": "json", ".ndjson": "json", ".json": "json", ".txt": "text", ".md": "text", ".rst": "text"},
+}
+_COMPRESSIONS: dict[str, Compression] = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".xz": "xz", ".bz2": "bzip2"}
 
 
-def format_of(path: str) -> Format:
-    name = path.lower()
-    if name.endswith(".parquet"):
-        return "parquet"
-    if name.removesuffix(".gz").endswith(_JSON_LINES):
-        return "jsonl.gz" if name.endswith(".gz") else "jsonl"
-    raise UserError(f"cannot read {path}: tokenmill reads {_READABLE}. Convert it, or leave it out with a glob.")
+def format_of(path: str) -> tuple[Format, Compression | None]:
+    name, suffix = os.path.splitext(path.lower())
+    if compression := _COMPRESSIONS.get(suffix):
+        suffix = os.path.splitext(name)[1]
+    if suffix not in _FORMATS:
+        raise UserError(
+            f"cannot read {path}: tokenmill reads {', '.join(_FORMATS)}, each also with {', '.join(_COMPRESSIONS)}. "
+            "Convert it, or leave it out with a glob."
+        )
+    return _FORMATS[suffix], compression
+
+
+def stem(path: str) -> str:
+    """Return the readable start of a name made from a path."""
+    name = re.sub(r"\.\w+(\.(gz|zstd?|xz|bz2))?$", "", Path(path).name, flags=re.IGNORECASE)
+    # Readers of a parquet folder skip a name that starts with an underscore.
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", name)[-60:].strip("_-") or "shard"
 
 
 def normal(path: str) -> str:
@@ -36,9 +53,9 @@ def find(patterns: Sequence[str]) -> list[str]:
     files: dict[str, str] = {}
     for pattern in map(normal, patterns):
         matches = [pattern] if os.path.lexists(pattern) else glob.glob(pattern, recursive=True)
-        found = [normal(file) for match in matches for file in _below(match) if file == pattern or not _is_note(file)]
+        found = [normal(file) for match in matches for file in _below(match)]
         # A wide pattern would read our own results, and more of them on every run.
-        found = [file for file in found if _is_ours(pattern) or not _is_ours(file)]
+        found = data_files(pattern, [file for file in found if _is_ours(pattern) or not _is_ours(file)])
         if not found:
             raise UserError(f"no file matches {pattern!r}. Relative paths start at {Path.cwd()}.")
         for file in sorted(found):
@@ -57,7 +74,29 @@ def _below(path: str) -> list[str]:
     return [file for name in os.listdir(path) if name[0] != "." for file in _below(os.path.join(path, name))]
 
 
-def _is_note(path: str) -> bool:
-    """Tell whether a file only accompanies data. Any other unreadable file is an error, lest its rows go missing."""
-    name = Path(path).name.upper()
-    return name == "_SUCCESS" or name.removesuffix(".MD").removesuffix(".TXT") in ("README", "LICENSE", "LICENCE")
+def data_files(pattern: str, matches: Sequence[str]) -> list[str]:
+    """Leave out the files that only accompany data. Any other unreadable file is an error, lest its rows go missing."""
+    saved = {os.path.dirname(file) for file in matches if file.endswith(".arrow")}
+    notes = {file for file in matches if file != pattern and _is_note(file, saved)}
+    found = [file for file in matches if file not in notes]
+    texts = [file for file in found if format_of(file)[0] == "text"]
+    if texts and len(texts) < len(found):
+        raise UserError(
+            f"{pattern!r} matches both text files, such as {min(texts)}, and files of rows, such as "
+            f"{min({*found} - {*texts})}. Leave one kind out with a glob, or list a glob for each."
+        )
+    if texts and notes:
+        log.warning(
+            f"warning: {pattern!r}: passed over {len(notes):,} notes, such as {min(notes)}. List one to read it."
+        )
+    return found
+
+
+def _is_note(path: str, arrow_folders: set[str]) -> bool:
+    folder, name = os.path.split(path)
+    # What datasets' save_to_disk() and map() leave beside the data. The cache files hold the same rows again.
+    if re.fullmatch(r"cache-[0-9a-f]{16}.*\.arrow|dataset_(info|infos|dict)\.json", name):
+        return True
+    if name == "state.json" and folder in arrow_folders:
+        return True
+    return bool(re.fullmatch(r"_SUCCESS|(README|LICEN[SC]E)(\.md|\.txt|\.rst)?", name, re.IGNORECASE))

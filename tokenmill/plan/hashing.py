@@ -7,6 +7,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, BinaryIO, Self
 
+import numpy as np
 import xxhash
 
 from tokenmill import layout
@@ -28,7 +29,7 @@ def hash_range(
     file.seek(start)
     while block := file.read(min(BLOCK, end - file.tell())):
         state.update(block)
-        lines += block.count(b"\n")
+        lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
         if progress:
             progress.advance(len(block) // BLOCK)
     state.update(tail)

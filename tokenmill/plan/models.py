@@ -2,24 +2,26 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from tokenmill import layout
-from tokenmill.errors import UserError, first_line
+from tokenmill.errors import UserError
 from tokenmill.job import Frozen
-from tokenmill.plan import lock
+from tokenmill.plan import hub, lock
 from tokenmill.plan.files import normal
 from tokenmill.plan.hashing import ScanCache, hash_file
 from tokenmill.stored import canonical, digest
 
 Use = Literal["model", "tokenizer"]
 
-TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "config.json")
+TOKENIZER_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "config.json"),
+    *("chat_template.jinja", "chat_template.json"),
+)
 SETTINGS_FILES = ("*.json", "*.txt", "*.model", "*.codes")
 # In order of preference: a repository often holds the same weights in both forms.
 WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")
@@ -77,44 +79,21 @@ def pin(name: str, use: Use, cache: ScanCache) -> ModelRef:
         return ModelRef(use=use, folder=folder, identity=identity)
     if os.path.exists(folder) or not (match := _HUB_ID.fullmatch(name)):
         raise UserError(f"{name!r} is neither a folder nor a Hub id. Relative paths start at {Path.cwd()}.")
-    commits = lock.read_commits()
-    if name not in commits:
-        commits[name] = _commit(match["repo"], match["revision"])
-        lock.write_commits(commits)
-    fetched = layout.FETCHED.format(folder=f"{match['repo'].replace('/', '--')}.{commits[name][:12]}.{use}")
-    return ModelRef(use=use, folder=fetched, identity=commits[name], repo=match["repo"])
+    locked = lock.read()
+    if name not in locked.models:
+        locked.models[name] = _commit(match["repo"], match["revision"])
+        lock.write(locked)
+    commit = locked.models[name]
+    fetched = layout.FETCHED.format(folder=f"{match['repo'].replace('/', '--')}.{commit[:12]}.{use}")
+    return ModelRef(use=use, folder=fetched, identity=commit, repo=match["repo"])
 
 
 def _commit(repo: str, revision: str | None) -> str:
     from huggingface_hub import constants, model_info, snapshot_download
 
-    with hub_errors(f"{repo}@{revision}" if revision else repo):
+    def ask() -> str:
         if constants.HF_HUB_OFFLINE:
             return Path(snapshot_download(repo, revision=revision, local_files_only=True)).name
         return str(model_info(repo, revision=revision, timeout=30).sha)
 
-
-@contextmanager
-def hub_errors(name: str) -> Iterator[None]:
-    import httpx
-    from huggingface_hub import errors
-
-    login = "If it is private or gated, get access and set HF_TOKEN or run `hf auth login`."
-    try:
-        yield
-    except errors.RevisionNotFoundError:
-        raise UserError(f"{name}: the Hub repository has no such branch, tag or commit.") from None
-    except errors.HFValidationError:
-        raise UserError(f"{name!r} is neither a folder nor a Hub id.") from None
-    except errors.HfHubHTTPError as error:
-        status = error.response.status_code
-        if status in (401, 403, 404):
-            raise UserError(
-                f"{name!r} is not a folder, and the Hub does not give it out (HTTP {status}). Check the name. {login}"
-            ) from None
-        raise UserError(f"the Hub answered HTTP {status} for {name}. Try again later.") from None
-    except (httpx.TransportError, errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
-        raise UserError(
-            f"cannot reach the Hub for {name} ({first_line(error)[:80]}). Run `snakemake --cores 1 fetch` where there "
-            "is a network, or give a local folder."
-        ) from None
+    return hub.request(f"{repo}@{revision}" if revision else repo, ask, hub.ATTEMPTS_TO_PLAN)

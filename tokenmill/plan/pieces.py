@@ -4,8 +4,9 @@ Each piece has a hash of its own bytes. So appending to a JSON Lines file redoes
 exactly what it reads without hashing the rest of a large file.
 """
 
+import codecs
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import BinaryIO
 
@@ -14,38 +15,72 @@ import pyarrow.parquet as pq
 
 from tokenmill.errors import UserError, first_line
 from tokenmill.job import Frozen
-from tokenmill.plan.files import Format, format_of
-from tokenmill.plan.hashing import hash_range
+from tokenmill.plan.files import Compression, Format, format_of
+from tokenmill.plan.hashing import BLOCK, hash_range
 from tokenmill.progress import Progress
 from tokenmill.stored import digest
+
+_BEFORE_JSON = codecs.BOM_UTF8 + b" \t\r\n"
+
+
+class HubFile(Frozen):
+    """A file of a Hub data set. The commit is no part of it, so one that leaves the file alone redoes nothing."""
+
+    repo: str
+    path: str
+    size: int
+    # The Hub's: SHA-256 for a large file, git's SHA-1 for a small one.
+    hash: str
 
 
 class Piece(Frozen):
     path: str
     format: Format
-    # The bytes that `hash` covers. A parquet piece also covers the footer, and a part covers its whole file.
+    compression: Compression | None = None
+    # None is UTF-8.
+    encoding: str | None = None
+    # The bytes that `hash` covers. A parquet piece also covers the footer; a part or Hub file, its whole file.
     start: int
     end: int
     hash: str
-    # Rows count from 1. In JSON Lines a row's number is its line.
+    # Rows count from 1. In JSON Lines and CSV a row's number is its line.
     first_row: int = 1
     row_groups: tuple[int, int] | None = None
     # Parquet files may share a shard only where this, the digest of their columns, is equal.
     columns: str | None = None
-    # (index, count) for a gzip file that the split job cuts.
+    # (index, count) for a file that the split job cuts.
     part: tuple[int, int] | None = None
+    # The most rows to read from the piece or, for a part, from its file.
+    limit: int | None = None
+    hub: HubFile | None = None
+
+    @property
+    def name(self) -> str:
+        """What messages and records call the file."""
+        return f"{self.hub.repo}/{self.hub.path}" if self.hub else self.path
 
 
-def cut(path: str, shard_size: int, progress: Progress | None = None) -> list[Piece]:
-    size, format_ = os.path.getsize(path), format_of(path)
+def whole(path: str, size: int, hash_: str = "") -> Piece:
+    format_, compression = format_of(path)
+    return Piece(path=path, format=format_, compression=compression, start=0, end=size, hash=hash_)
+
+
+def in_parts(piece: Piece, size: int, shard_size: int) -> list[Piece]:
+    """Return the parts of a file that cannot be entered in the middle. A text file is one document, and stays whole."""
+    if (count := -(-size // shard_size)) <= 1 or piece.format == "text":
+        return [piece.model_copy(update={"part": None})]
+    return [piece.model_copy(update={"part": (index, count)}) for index in range(count)]
+
+
+def cut(path: str, shard_size: int, encoding: str | None, progress: Progress | None = None) -> list[Piece]:
+    size, kind = os.path.getsize(path), format_of(path)
     with open(path, "rb") as file:
-        if format_ == "parquet":
+        if kind == ("parquet", None):
             return list(_cut_parquet(path, file, size, shard_size, progress))
-        if format_ == "jsonl":
+        if kind == ("json", None) and not encoding and file.read(BLOCK).lstrip(_BEFORE_JSON).startswith(b"{"):
             return list(_cut_lines(path, file, size, shard_size, progress))
-        whole = Piece(path=path, format=format_, start=0, end=size, hash=hash_range(file, 0, size, progress)[0])
-    count = -(-size // shard_size)
-    return [whole.model_copy(update={"part": (index, count)}) for index in range(count)] if count > 1 else [whole]
+        piece = whole(path, size, hash_range(file, 0, size, progress)[0])
+    return in_parts(piece.model_copy(update={"encoding": encoding}), size, shard_size)
 
 
 def _cut_lines(path: str, file: BinaryIO, size: int, shard_size: int, progress: Progress | None) -> Iterator[Piece]:
@@ -53,7 +88,8 @@ def _cut_lines(path: str, file: BinaryIO, size: int, shard_size: int, progress: 
     while True:
         # A piece ends with the line that reaches the next multiple of shard_size.
         file.seek(min((start // shard_size + 1) * shard_size - 1, size))
-        file.readline()
+        while (line := file.readline(BLOCK)) and not line.endswith(b"\n"):
+            pass
         end = min(file.tell(), size)
         hash_, lines = hash_range(file, start, end, progress)
         yield Piece(path=path, format="jsonl", start=start, end=end, hash=hash_, first_row=row)
@@ -69,19 +105,30 @@ def parquet_footer(file: BinaryIO) -> bytes:
     return file.read()
 
 
-def _cut_parquet(path: str, file: BinaryIO, size: int, shard_size: int, progress: Progress | None) -> Iterator[Piece]:
+def open_parquet(file: BinaryIO, name: str) -> pq.ParquetFile:
     try:
-        parquet = pq.ParquetFile(file)
+        # Page by page: by default a whole row group is read at once, and one may be gigabytes.
+        return pq.ParquetFile(file, buffer_size=BLOCK, pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
-        raise UserError(f"{path} is not a whole parquet file ({first_line(error)}). Copy it again.") from None
+        raise UserError(f"{name} is not a whole parquet file ({first_line(error)}). Copy it again.") from None
+
+
+def columns_digest(schema: pa.Schema) -> str:
+    return digest(str([(field.name, str(field.type), field.nullable) for field in schema]))
+
+
+def inner_cuts(rows: Sequence[int], sizes: Sequence[int], shard_size: int) -> list[int]:
+    """Return the row groups that start a piece: one ends with the group that reaches a multiple of shard_size."""
+    offsets = [0, *accumulate(sizes)]
+    return [at for at in range(1, len(rows)) if rows[at] and offsets[at] // shard_size > offsets[at - 1] // shard_size]
+
+
+def _cut_parquet(path: str, file: BinaryIO, size: int, shard_size: int, progress: Progress | None) -> Iterator[Piece]:
+    parquet = open_parquet(file, path)
     groups = [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
-    columns = digest(str([(field.name, str(field.type), field.nullable) for field in parquet.schema_arrow]))
-    footer = parquet_footer(file)
+    columns, footer = columns_digest(parquet.schema_arrow), parquet_footer(file)
     rows = [0, *accumulate(group.num_rows for group in groups)]
-    offsets = [0, *accumulate(_bytes_of(group) for group in groups)]
-    # A piece ends with the row group that reaches the next multiple of shard_size.
-    inner = [at for at in range(1, len(groups)) if offsets[at] // shard_size > offsets[at - 1] // shard_size]
-    inner = [at for at in inner if groups[at].num_rows]
+    inner = inner_cuts([group.num_rows for group in groups], list(map(_bytes_of, groups)), shard_size)
     edges = [0, *(_start_of(groups[at]) for at in inner), size - len(footer)]
     for (first, last), (start, end) in zip(pairwise([0, *inner, len(groups)]), pairwise(edges), strict=True):
         yield Piece(
@@ -107,8 +154,13 @@ def _start_of(group: pq.RowGroupMetaData) -> int:
 
 def verify(piece: Piece) -> None:
     """Fail unless the piece's bytes are the ones that were planned."""
+    if piece.hub:
+        # Its hash is in its path, and was checked by the job that fetched it.
+        if os.path.getsize(piece.path) != piece.hub.size:
+            raise UserError(f"{piece.path} changed after it was fetched. Delete its folder and run Snakemake again.")
+        return
     with open(piece.path, "rb") as file:
-        tail = parquet_footer(file) if piece.format == "parquet" else b""
-        grew = piece.format == "jsonl.gz" and file.seek(0, os.SEEK_END) != piece.end
+        tail = parquet_footer(file) if piece.row_groups else b""
+        grew = piece.format != "jsonl" and not piece.row_groups and file.seek(0, os.SEEK_END) != piece.end
         if grew or hash_range(file, piece.start, piece.end, tail=tail)[0] != piece.hash:
             raise UserError(f"{piece.path} changed after this run was planned. Run Snakemake again.")

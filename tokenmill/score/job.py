@@ -6,6 +6,7 @@ from tokenmill.config.schema import Precision
 from tokenmill.job import Frozen, Job
 from tokenmill.plan.models import ModelRef
 from tokenmill.plan.shards import ShardRef
+from tokenmill.read.documents import Reading
 
 # The format of the notes in a scored parquet's footer.
 SCORED_VERSION = 1
@@ -24,11 +25,15 @@ class Settings(Frozen):
         return self.model.open() if self.model else Path(str(self.trained))
 
 
-class Sample(Frozen):
-    """Where a preparing job finds real pages the first time. It is no part of the job, as the sample is then frozen."""
+class SampleJob(Job):
+    """Freeze the pages on which a classifier is checked. Nothing that changes later makes it run again."""
 
-    shards: str
-    text: str
+    version: int = 1
+    classifier: str
+
+    @property
+    def title(self) -> str:
+        return f"sample {self.classifier}"
 
 
 class PrepareJob(Job):
@@ -50,7 +55,7 @@ class ScoreJob(Job):
     # The preparing job's record.
     prepared: str
     source: str
-    text: str
+    reading: Reading
     shard: ShardRef
 
     @property

@@ -1,7 +1,6 @@
 """From a model's logits to the columns of a scored file."""
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
@@ -65,16 +64,3 @@ class Outputs:
                 suffix = f"_{index}" if names.count(names[index]) > 1 else ""
                 columns[f"prob_{names[index]}{suffix}"] = pa.array(column, mask=null)
         return columns
-
-
-def scored_schema(source: pa.Schema, ours: dict[str, pa.Array]) -> pa.Schema:
-    fields = [field.with_name(_free_name(field.name, ours, source.names)) for field in source]
-    return pa.schema(fields + [pa.field(name, column.type) for name, column in ours.items()])
-
-
-def _free_name(name: str, ours: Collection[str], theirs: Collection[str]) -> str:
-    if name in ours:
-        name = f"source_{name}"
-        while name in theirs:
-            name = f"source_{name}"
-    return name

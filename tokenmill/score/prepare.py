@@ -7,28 +7,23 @@ import torch
 
 from tokenmill import hardware, layout
 from tokenmill.classifier.folder import Opened, open_classifier
-from tokenmill.errors import UserError
-from tokenmill.plan.shards import load_list
 from tokenmill.progress import log
-from tokenmill.read.peek import first_texts
 from tokenmill.score.gate import settle
-from tokenmill.score.job import PrepareJob, Sample, Settings
+from tokenmill.score.job import PrepareJob, Settings
 from tokenmill.score.outputs import Outputs
+from tokenmill.score.sample import load_sample
 from tokenmill.score.scorer import Choice, Scorer
 from tokenmill.stored import read_json, write_json
 
 VERSION = 1
-SAMPLE_PAGES = 32
 
 
-def prepare(job: PrepareJob, sample: Sample, threads: int) -> None:
+def prepare(job: PrepareJob, threads: int) -> None:
     torch.set_num_threads(threads)
     name = job.settings.classifier
     opened, outputs = _open(job.settings)
-    frozen = layout.path(layout.SAMPLE, classifier=name)
-    texts = read_json(frozen, VERSION)["texts"] if frozen.exists() else _draw(sample)
+    texts = load_sample(name)
     scorer, trials = settle(opened, outputs, job.settings, texts)
-    write_json(frozen, {"version": VERSION, "texts": texts})
     record = {
         "version": VERSION,
         "choice": scorer.choice.model_dump(),
@@ -49,8 +44,7 @@ def load_prepared(settings: Settings, prepared: Path) -> Scorer:
         return Scorer(opened, outputs, Choice.model_validate(record["choice"]), device)
     # Preparing again would redo every shard that is already scored, so this job settles the matter for itself.
     log.warning(f"warning: prepared on {there['hardware']}, but running on {here['hardware']}. Checking again.")
-    texts = read_json(layout.path(layout.SAMPLE, classifier=settings.classifier), VERSION)["texts"]
-    return settle(opened, outputs, settings, texts)[0]
+    return settle(opened, outputs, settings, load_sample(settings.classifier))[0]
 
 
 def _open(settings: Settings) -> tuple[Opened, Outputs]:
@@ -60,12 +54,3 @@ def _open(settings: Settings) -> tuple[Opened, Outputs]:
 
 def _machine(device: torch.device) -> dict[str, Any]:
     return hardware.describe(device) | {"has_bf16": hardware.has_bf16(device)}
-
-
-def _draw(sample: Sample) -> list[str]:
-    pieces = [piece for shard in load_list(sample.shards)[:SAMPLE_PAGES] for piece in shard.pieces()]
-    texts = first_texts(pieces, sample.text, 16 * SAMPLE_PAGES)
-    if not texts:
-        raise UserError(f"column {sample.text!r} of {pieces[0].path} holds no text to check the classifier on.")
-    # Neighbouring rows are often alike, which would understate the spread of the scores.
-    return texts[:: max(1, len(texts) // SAMPLE_PAGES)][:SAMPLE_PAGES]

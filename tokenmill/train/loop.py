@@ -11,16 +11,17 @@ from typing import Any
 import torch
 
 from tokenmill import hardware, layout
+from tokenmill.encode import tokenizer
 from tokenmill.errors import UserError
-from tokenmill.pack import tokenizer
+from tokenmill.pack.blocks import Blocks
 from tokenmill.pack.manifest import Manifest
 from tokenmill.progress import Progress, log
 from tokenmill.stored import new_folder, write_json
 from tokenmill.train import schedule
-from tokenmill.train.blocks import Blocks
+from tokenmill.train.batches import batch_of
 from tokenmill.train.job import LOSSES_FILE, REPORT_FILE, REPORT_VERSION, TrainJob
 from tokenmill.train.model import new_model, save_model
-from tokenmill.train.order import block_at
+from tokenmill.train.order import Order, block_at
 from tokenmill.train.step import Trainer
 
 _COLUMNS = ("step", "tokens", "train_loss", "val_loss", "learning_rate", "grad_norm")
@@ -31,8 +32,8 @@ _SAMPLE_TOKENS = 512
 def train_model(job: TrainJob, threads: int, micro_batch_size: int | None = None) -> None:
     torch.set_num_threads(threads)
     torch.manual_seed(job.train.seed)
-    manifest = Manifest.load(job.dataset)
-    train, val = (Blocks(job.dataset, split, manifest) for split in layout.SPLITS)
+    manifest = Manifest.load(packed := layout.path(layout.PACKED, dataset=job.dataset))
+    train, val = (Blocks(packed, split, manifest) for split in layout.SPLITS)
     model = new_model(job.architecture, manifest.vocab_size, job.train.tie_embeddings)
     model.max_seq_length = manifest.sequence_length
     parameters = sum(weight.numel() for weight in model.parameters())
@@ -45,7 +46,7 @@ def train_model(job: TrainJob, threads: int, micro_batch_size: int | None = None
         hardware.warn_if_emulated(trainer.precision, trainer.device)
         table = csv.DictWriter(file, _COLUMNS, lineterminator="\n")
         table.writeheader()
-        report = _run(job, trainer, train, val, manifest.sequence_length, table.writerow)
+        report = _run(job, trainer, train, val, manifest, table.writerow)
 
     report |= {
         "made_by": job.digest,
@@ -53,17 +54,24 @@ def train_model(job: TrainJob, threads: int, micro_batch_size: int | None = None
         "precision": trainer.precision,
         "micro_batch_size": trainer.micro_batch_size,
         "machine": hardware.describe(trainer.device),
+        "end_of_turn_id": manifest.chat.end_of_turn_id if manifest.chat else None,
         # Real input for the export's gate.
-        "sample": train.batch([0])[0][0, :_SAMPLE_TOKENS].tolist(),
+        "sample": train[0].ids[:-1][:_SAMPLE_TOKENS].tolist(),
     }
     _save(job, model, live, report)
     log.info(f"{report['loss']['on']} loss {report['loss']['before']:.3f} before, {report['loss']['after']:.3f} after")
 
 
 def _run(
-    job: TrainJob, trainer: Trainer, train: Blocks, val: Blocks, length: int, write: Callable[[dict[str, Any]], object]
+    job: TrainJob,
+    trainer: Trainer,
+    train: Blocks,
+    val: Blocks,
+    manifest: Manifest,
+    write: Callable[[dict[str, Any]], object],
 ) -> dict[str, Any]:
-    settings = job.train
+    settings, length = job.train, manifest.sequence_length
+    order = Order(manifest.blocks("train"), manifest.weights, settings.seed)
     positions = schedule.blocks_in_run(settings, len(train), length)
     steps = -(-positions // settings.batch_size)
     validate_every = settings.validate_every or -(-steps // _VALIDATIONS_A_RUN)
@@ -82,7 +90,7 @@ def _run(
     for step in range(1, steps + 1):
         batch = range((step - 1) * settings.batch_size, min(step * settings.batch_size, positions))
         rate = schedule.learning_rate(settings, step, steps)
-        loss, norm, learned = trainer.step(*train.batch(block_at(at, len(train), settings.seed) for at in batch), rate)
+        loss, norm, learned = trainer.step(*batch_of(train, (order[at] for at in batch)), rate)
         tokens += learned
         val_loss = measure(val) if step % validate_every == 0 or step == steps else None
         write(dict(zip(_COLUMNS, (step, tokens, loss if learned else None, val_loss, rate, norm), strict=True)))

@@ -9,7 +9,8 @@ from litgpt import GPT
 
 from tokenmill import hardware
 from tokenmill.config.schema import Train
-from tokenmill.train.blocks import NOT_LEARNED, Blocks
+from tokenmill.pack.blocks import NOT_LEARNED, Blocks
+from tokenmill.train.batches import batch_of
 
 # The default size of a micro-batch. Its logits take 4 bytes x these tokens x the vocabulary, about three times over.
 _TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 8192}
@@ -65,7 +66,7 @@ class Trainer:
         """Return the loss on some blocks, or None if they hold nothing to learn."""
         total, learned = 0.0, 0
         for start in range(0, len(indexes), self.micro_batch_size):
-            inputs, targets = blocks.batch(indexes[start : start + self.micro_batch_size])
+            inputs, targets = batch_of(blocks, indexes[start : start + self.micro_batch_size])
             total += float(sum(self._summed_losses(inputs, targets)))
             learned += int((targets != NOT_LEARNED).sum())
         return total / learned if learned else None

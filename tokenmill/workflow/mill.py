@@ -1,6 +1,7 @@
 """The one object that rules use, in the shapes that Snakemake wants."""
 
 import inspect
+import json
 import os
 import shlex
 import sys
@@ -21,7 +22,8 @@ from tokenmill.progress import show_on_console
 from tokenmill.stored import copy_folder
 from tokenmill.workflow.plan import make_plan
 from tokenmill.workflow.receipts import is_current
-from tokenmill.workflow.steps import Step, Steps
+from tokenmill.workflow.step import Step
+from tokenmill.workflow.steps import Steps
 from tokenmill.workflow.targets import Targets
 
 Wildcards = Mapping[str, str]
@@ -82,14 +84,27 @@ class Mill:
     def target(self, name: str) -> Callable[[Wildcards], list[str]]:
         return lambda wildcards: getattr(self.targets, name)()
 
+    def pack_threads(self, wildcards: Wildcards) -> int:
+        """Half of a pack job is Python, so cores are better spent on other shards for as long as there are any."""
+        shards = sum(len(self.steps.shards[source]) for source in self.steps.plan.selections[wildcards["dataset"]])
+        return max(1, min(8, (self._workflow.resource_settings.cores or 1) // shards))
+
     def retire_job(self, wildcards: Wildcards) -> str:
         return self.targets.retire_job().param
 
-    # Snakemake does not track a param whose function takes `output`. These two must not redo anything.
+    # Snakemake does not track a param whose function takes `output`. These must not redo anything.
 
-    def sample(self, wildcards: Wildcards, output: object) -> str:
+    def pages(self, wildcards: Wildcards, output: object) -> str:
         with plain_errors():
-            return self.steps.sample(wildcards["classifier"]).model_dump_json()
+            return self.steps.pages_for(wildcards["classifier"]).model_dump_json(exclude_none=True)
+
+    def documents(self, wildcards: Wildcards, output: object) -> str:
+        with plain_errors():
+            samples = self.steps.documents_for(wildcards["dataset"])
+        return json.dumps({source: sample.model_dump(exclude_none=True) for source, sample in samples.items()})
+
+    def commit(self, wildcards: Wildcards, output: object) -> str:
+        return str(self.steps.hub_files[self._step("fetch_data")(wildcards).outputs[0]][1])
 
     def micro_batch_size(self, wildcards: Wildcards, output: object) -> str:
         return str(self.steps.models[wildcards["model"]].train.micro_batch_size or "auto")

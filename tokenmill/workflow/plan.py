@@ -3,16 +3,20 @@
 from dataclasses import dataclass, field
 
 from tokenmill.config import architecture
-from tokenmill.config.schema import Classifier, Config, Dataset, Source
+from tokenmill.config.schema import Classifier, Config, Dataset
+from tokenmill.encode.job import TemplateRef
+from tokenmill.encode.template import find_template, read_template
 from tokenmill.errors import Problems, UserError
 from tokenmill.export.family import transformers_config
 from tokenmill.keep.job import Selection
+from tokenmill.plan import store
+from tokenmill.plan.files import normal
 from tokenmill.plan.hashing import ScanCache
 from tokenmill.plan.models import ModelRef, pin
-from tokenmill.plan.pieces import Piece
-from tokenmill.plan.shards import Shard, plan_shards
+from tokenmill.plan.shards import Shard, local_files, plan_shards
 from tokenmill.read.peek import require_columns
 from tokenmill.workflow.selection import check_selection, selection_of
+from tokenmill.workflow.source import PlannedSource, plan_source
 
 # Labelled files are read by one job, so they are never cut.
 _NEVER_CUT = 2**62
@@ -21,13 +25,13 @@ _NEVER_CUT = 2**62
 @dataclass
 class Plan:
     config: Config
-    # By source.
-    shards: dict[str, list[Shard]] = field(default_factory=dict)
+    sources: dict[str, PlannedSource] = field(default_factory=dict)
     # By classifier, for those that are trained or used.
     labels: dict[str, list[Shard]] = field(default_factory=dict)
     models: dict[str, ModelRef] = field(default_factory=dict)
     # By dataset.
     tokenizers: dict[str, ModelRef] = field(default_factory=dict)
+    templates: dict[str, TemplateRef] = field(default_factory=dict)
     selections: dict[str, dict[str, Selection]] = field(default_factory=dict)
 
 
@@ -42,44 +46,51 @@ def make_plan(config: Config, origin: str) -> Plan:
             with problems.at(f"classifiers[{classifier.name}].model"):
                 plan.models[classifier.name] = pin(classifier.model, "model", cache)
         for dataset in config.datasets:
-            with problems.at(f"datasets[{dataset.name}].tokenizer"):
-                plan.tokenizers[dataset.name] = pin(dataset.tokenizer, "tokenizer", cache)
+            _plan_tokenizer(plan, dataset, cache, problems)
         for classifier in classifiers:
             _plan_labels(plan, classifier, cache, problems)
         for source in config.sources:
-            _plan_source(plan, source, cache, problems)
+            with problems.at(f"sources[{source.name}]"):
+                plan.sources[source.name] = plan_source(source, cache)
     for dataset in config.datasets:
         _plan_dataset(plan, dataset, problems)
     problems.report(origin)
     return plan
 
 
-def _pieces(shards: list[Shard]) -> list[Piece]:
-    return [piece for shard in shards for piece in shard.pieces]
+def _plan_tokenizer(plan: Plan, dataset: Dataset, cache: ScanCache, problems: Problems) -> None:
+    if not dataset.tokenizer:
+        return
+    with problems.at(f"datasets[{dataset.name}].tokenizer"):
+        tokenizer = plan.tokenizers[dataset.name] = pin(dataset.tokenizer, "tokenizer", cache)
+        plan.templates[dataset.name] = TemplateRef(name=str(tokenizer), model=tokenizer)
+    if dataset.chat_template:
+        with problems.at(f"datasets[{dataset.name}].chat_template"):
+            plan.templates[dataset.name] = _template(dataset.chat_template, cache)
+
+
+def _template(name: str, cache: ScanCache) -> TemplateRef:
+    if path := find_template(name):
+        return TemplateRef(name=normal(name), entry=store.put(read_template(path, name)))
+    model = pin(name, "tokenizer", cache)
+    return TemplateRef(name=str(model), model=model)
 
 
 def _plan_labels(plan: Plan, classifier: Classifier, cache: ScanCache, problems: Problems) -> None:
     if labels := classifier.labels:
         with problems.at(f"classifiers[{classifier.name}].labels"):
-            plan.labels[classifier.name] = plan_shards(labels.path, _NEVER_CUT, cache)
-            require_columns(_pieces(plan.labels[classifier.name]), {labels.text, labels.score})
-
-
-def _plan_source(plan: Plan, source: Source, cache: ScanCache, problems: Problems) -> None:
-    with problems.at(f"sources[{source.name}]"):
-        shards = plan_shards(source.path, source.shard_size, cache)
-        require_columns(_pieces(shards), {source.text})
-        plan.shards[source.name] = shards
+            shards = plan_shards(local_files(labels.path, _NEVER_CUT, labels.codec, cache), _NEVER_CUT)
+            require_columns([piece for shard in shards for piece in shard.pieces], {labels.text, labels.score})
+            plan.labels[classifier.name] = shards
 
 
 def _plan_dataset(plan: Plan, dataset: Dataset, problems: Problems) -> None:
-    sources = {source.name: source for source in plan.config.sources}
     plan.selections[dataset.name] = {}
     for entry in dataset.mix:
-        selection = plan.selections[dataset.name][entry.source] = selection_of(sources[entry.source], entry)
-        if entry.source in plan.shards:
+        if source := plan.sources.get(entry.source):
+            selection = plan.selections[dataset.name][entry.source] = selection_of(source, entry)
             with problems.at(f"datasets[{dataset.name}].mix[{entry.source}]"):
-                check_selection(selection, sources[entry.source], _pieces(plan.shards[entry.source]))
+                check_selection(selection, source)
 
 
 def _check_models(config: Config, problems: Problems) -> None:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from tokenmill.errors import UserError
 from tokenmill.stored import parquet_notes, read_json
-from tokenmill.workflow.steps import Step
+from tokenmill.workflow.step import Step
 
 
 def is_current(step: Step) -> bool:

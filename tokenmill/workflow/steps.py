@@ -1,60 +1,26 @@
 """Every job of a plan, with the files that it reads. A method's arguments are its rule's wildcards."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from functools import wraps
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterable
+from typing import Any, cast
 
 from tokenmill import layout
 from tokenmill.classifier.job import CARD_FILE, ClassifierJob, CopyJob
-from tokenmill.errors import UserError, suggest
+from tokenmill.encode.job import EncodingJob
 from tokenmill.export import job as exporting
+from tokenmill.fetch.data import FetchDataJob
 from tokenmill.fetch.models import FetchJob
-from tokenmill.job import Job
-from tokenmill.keep.job import Selection, TopJob
+from tokenmill.fetch.pieces import fetched_folder
+from tokenmill.keep.job import CountJob, Ingredient, KeepJob, Selection, TopJob
 from tokenmill.pack import job as packing
 from tokenmill.plan.models import ModelRef
+from tokenmill.plan.pieces import Piece
 from tokenmill.plan.shards import Shard, store_list
-from tokenmill.plan.split import SplitJob, parts_folder, split_name
+from tokenmill.read.sample import Sample
+from tokenmill.read.split import SplitJob, parts_folder, split_name
 from tokenmill.score import job as scoring
-from tokenmill.stored import digest
 from tokenmill.train import job as training
 from tokenmill.workflow.plan import Plan
-
-T = TypeVar("T")
-Method = TypeVar("Method", bound=Callable[..., "Step"])
-
-
-@dataclass
-class Step:
-    job: Job
-    inputs: list[str]
-    outputs: list[str]
-    # The file that says which job made the outputs. None where their path does.
-    receipt: str | None = None
-
-
-def _step(job: Job, outputs: Iterable[object], *upstream: Step, receipt: str | None = None) -> Step:
-    """`outputs` may hold `{key}`, which becomes the job's."""
-    after = digest(" ".join(step.job.digest for step in upstream)) if upstream else None
-    job, inputs = job.model_copy(update={"after": after}), [path for step in upstream for path in step.outputs]
-    return Step(job, inputs, [str(path).replace("{key}", job.key) for path in outputs], receipt)
-
-
-def _remembered(method: Method) -> Method:
-    @wraps(method)
-    def remembered(self: "Steps", *names: str) -> Step:
-        if (key := (method.__name__, *names)) not in self.made:
-            self.made[key] = method(self, *names)
-        return self.made[key]
-
-    return cast(Method, remembered)
-
-
-def _named(things: Mapping[str, T], name: str, kind: str) -> T:
-    if name not in things:
-        raise UserError(f"the plan has no {kind} {name!r}. {suggest(name, things)}")
-    return things[name]
+from tokenmill.workflow.step import Step, make_step, named, remembered
 
 
 def _by_name(things: Iterable[Any]) -> dict[str, Any]:
@@ -66,56 +32,108 @@ class Steps:
         self.plan, self.made = plan, dict[tuple[str, ...], Step]()
         self.sources, self.classifiers = _by_name(plan.config.sources), _by_name(plan.config.classifiers)
         self.datasets, self.models = _by_name(plan.config.datasets), _by_name(plan.config.models)
-        self.hub = {ref.folder: ref for ref in (*plan.models.values(), *plan.tokenizers.values()) if ref.repo}
-        self.lists = {source: store_list(shards) for source, shards in plan.shards.items()}
+        models = [*plan.models.values(), *plan.tokenizers.values(), *(t.model for t in plan.templates.values())]
+        self.hub = {ref.folder: ref for ref in models if ref and ref.repo}
+        self.shards = {name: source.shards for name, source in plan.sources.items()}
+        self.lists = {source: store_list(shards) for source, shards in self.shards.items()}
         self.positions = {
             source: {shard.ref.name: position for position, shard in enumerate(shards)}
-            for source, shards in plan.shards.items()
+            for source, shards in self.shards.items()
         }
         self.split_files = {
-            source: {split_name(p): p for p in (shard.pieces[0] for shard in shards) if p.part and p.part[0] == 0}
-            for source, shards in plan.shards.items()
+            name: {split_name(piece): piece for piece in source.pieces if piece.part and piece.part[0] == 0}
+            for name, source in plan.sources.items()
+        }
+        # By folder: each Hub file, and a commit that has it.
+        self.hub_files = {
+            fetched_folder(piece.hub): (piece.hub, source.commit)
+            for source in plan.sources.values()
+            for piece in source.pieces
+            if piece.hub
         }
 
     def _shard(self, source: str, name: str) -> Shard:
-        return self.plan.shards[source][_named(_named(self.positions, source, "source"), name, "shard")]
+        return self.shards[source][named(named(self.positions, source, "source"), name, "shard")]
 
     def _fetched(self, model: ModelRef) -> list[Step]:
         return [self.fetch(model.folder.removeprefix(layout.FETCHED.format(folder="")))] if model.repo else []
 
-    def _parts(self, source: str, shard: Shard) -> list[Step]:
-        return [self.split(source, split_name(shard.pieces[0]))] if shard.pieces[0].part else []
+    def _fetched_data(self, pieces: Iterable[Piece]) -> list[Step]:
+        return [self.fetch_data(*piece.path.split("/")[-3:-1]) for piece in pieces if piece.hub]
+
+    def _files(self, source: str, shard: Shard) -> list[Step]:
+        """What makes the files from which a shard is read."""
+        if shard.pieces[0].part:
+            return [self.split(source, split_name(shard.pieces[0]))]
+        return self._fetched_data(shard.pieces)
 
     def _rows(self, selection: Selection, shard: Shard) -> list[Step]:
         scored = [self.score(selection.source, classifier, shard.ref.name) for classifier in selection.classifiers]
-        return scored or self._parts(selection.source, shard)
+        return scored + self._files(selection.source, shard)
+
+    def _selected(self, dataset: str, source: str, shard: str) -> tuple[dict[str, Any], list[Step]]:
+        """What a keep job and a pack job have in common: fields, and the steps before them."""
+        selection, planned = self._selection(dataset, source), self._shard(source, shard)
+        position = self.positions[source][shard] if selection.top else None
+        top = [self.top(dataset, source)] if selection.top else []
+        return {"selection": selection, "shard": planned.ref, "position": position}, self._rows(
+            selection, planned
+        ) + top
+
+    def _mix(self, dataset: str, weighted: bool) -> list[Ingredient]:
+        return [
+            Ingredient(
+                selection=self._selection(dataset, entry.source),
+                shards=self.lists[entry.source],
+                weight=entry.weight if weighted else None,
+            )
+            for entry in named(self.datasets, dataset, "dataset").mix
+        ]
+
+    def _each_shard(self, dataset: str, step: Callable[[str, str, str], Step]) -> list[Step]:
+        return [
+            step(dataset, source, shard) for source in self.plan.selections[dataset] for shard in self.positions[source]
+        ]
+
+    def _sample_of(self, source: str) -> Sample:
+        planned = self.plan.sources[source]
+        return Sample(shards=self.lists[source], reading=planned.reading, commit=planned.commit)
 
     def _selection(self, dataset: str, source: str) -> Selection:
-        return _named(_named(self.plan.selections, dataset, "dataset"), source, f"source in dataset {dataset} named")
+        return named(named(self.plan.selections, dataset, "dataset"), source, f"source in dataset {dataset} named")
 
     def _packing(self, dataset: str) -> packing.Settings:
-        settings = _named(self.datasets, dataset, "dataset")
+        prepared, settings = self.encoding(dataset), self.datasets[dataset]
         return packing.Settings(
             dataset=dataset,
+            encoding=prepared.outputs[0],
+            loss_on=settings.loss_on,
             tokenizer=self.plan.tokenizers[dataset],
             sequence_length=settings.sequence_length,
             validation=settings.validation,
             packing=settings.packing,
         )
 
-    @_remembered
+    @remembered
     def fetch(self, folder: str) -> Step:
-        model = _named(self.hub, layout.FETCHED.format(folder=folder), "Hub model in")
-        return _step(FetchJob(model=model), [model.folder])
+        model = named(self.hub, layout.FETCHED.format(folder=folder), "Hub model in")
+        return make_step(FetchJob(model=model), [model.folder])
 
-    @_remembered
+    @remembered
+    def fetch_data(self, folder: str, file: str) -> Step:
+        path = layout.FETCHED_DATA.format(folder=folder, file=file)
+        return make_step(FetchDataJob(file=named(self.hub_files, path, "Hub file in")[0]), [path])
+
+    @remembered
     def split(self, source: str, file: str) -> Step:
-        piece = _named(_named(self.split_files, source, "source"), file, "file to split named")
-        return _step(SplitJob(source=source, file=piece), [parts_folder(source, piece)])
+        piece = named(named(self.split_files, source, "source"), file, "file to split named")
+        return make_step(
+            SplitJob(source=source, file=piece), [parts_folder(source, piece)], *self._fetched_data([piece])
+        )
 
-    @_remembered
+    @remembered
     def classifier(self, classifier: str) -> Step:
-        labels = store_list(_named(self.plan.labels, classifier, "classifier with labels named"))
+        labels = store_list(named(self.plan.labels, classifier, "classifier with labels named"))
         settings, encoder = self.classifiers[classifier], self.plan.models[classifier]
         job = ClassifierJob(
             classifier=classifier,
@@ -125,17 +143,25 @@ class Steps:
             text=settings.labels.text,
             score=settings.labels.score,
         )
-        return _step(job, [layout.TRAINED.format(classifier=classifier, key="{key}")], *self._fetched(encoder))
+        return make_step(job, [layout.TRAINED.format(classifier=classifier, key="{key}")], *self._fetched(encoder))
 
-    @_remembered
+    @remembered
     def copy(self, classifier: str) -> Step:
         trained, folder = self.classifier(classifier), layout.CLASSIFIER.format(classifier=classifier)
         job = CopyJob(classifier=classifier, trained=trained.outputs[0])
-        return _step(job, [folder], trained, receipt=f"{folder}/{CARD_FILE}")
+        return make_step(job, [folder], trained, receipt=f"{folder}/{CARD_FILE}")
 
-    @_remembered
+    @remembered
+    def sample(self, classifier: str) -> Step:
+        return make_step(scoring.SampleJob(classifier=classifier), [layout.SAMPLE.format(classifier=classifier)])
+
+    def pages_for(self, classifier: str) -> Sample:
+        users = {name: source for source in reversed(self.sources.values()) for name in source.score_with}
+        return self._sample_of(named(users, classifier, "source scored with").name)
+
+    @remembered
     def prepare(self, classifier: str) -> Step:
-        model, given = _named(self.plan.models, classifier, "classifier in use named"), self.classifiers[classifier]
+        model, given = named(self.plan.models, classifier, "classifier in use named"), self.classifiers[classifier]
         settings = scoring.Settings(
             classifier=classifier,
             model=None if given.labels else model,
@@ -146,72 +172,98 @@ class Steps:
         )
         upstream = [self.classifier(classifier)] if given.labels else self._fetched(model)
         output = layout.PREPARED.format(classifier=classifier, key="{key}")
-        return _step(scoring.PrepareJob(settings=settings), [output], *upstream)
+        return make_step(scoring.PrepareJob(settings=settings), [output], *upstream, self.sample(classifier))
 
-    def sample(self, classifier: str) -> scoring.Sample:
-        users = {name: source for source in reversed(self.sources.values()) for name in source.score_with}
-        source = _named(users, classifier, "source scored with")
-        return scoring.Sample(shards=self.lists[source.name], text=source.text)
-
-    @_remembered
+    @remembered
     def score(self, source: str, classifier: str, shard: str) -> Step:
         planned, prepared = self._shard(source, shard), self.prepare(classifier)
-        _named(dict.fromkeys(self.sources[source].score_with), classifier, f"classifier for source {source} named")
+        named(dict.fromkeys(self.sources[source].score_with), classifier, f"classifier for source {source} named")
         job = scoring.ScoreJob(
             settings=cast(scoring.PrepareJob, prepared.job).settings,
             prepared=prepared.outputs[0],
             source=source,
-            text=self.sources[source].text,
+            reading=self.plan.sources[source].reading,
             shard=planned.ref,
         )
         output = layout.SCORED.format(source=source, classifier=classifier, shard=shard)
-        step = _step(job, [output], prepared, *self._parts(source, planned), receipt=output)
+        step = make_step(job, [output], prepared, *self._files(source, planned), receipt=output)
         # The job loads the model too, so Snakemake must make it again if it was deleted.
-        step.inputs += prepared.inputs
+        step.inputs += prepared.inputs[:-1]
         return step
 
-    @_remembered
+    @remembered
     def top(self, dataset: str, source: str) -> Step:
         selection = self._selection(dataset, source)
-        rows = {step.job.digest: step for shard in self.plan.shards[source] for step in self._rows(selection, shard)}
+        rows = {step.job.digest: step for shard in self.shards[source] for step in self._rows(selection, shard)}
         job = TopJob(dataset=dataset, selection=selection, shards=self.lists[source])
         output = layout.TOP.format(dataset=dataset, source=source)
-        return _step(job, [output], *rows.values(), receipt=output)
+        return make_step(job, [output], *rows.values(), receipt=output)
 
-    @_remembered
+    @remembered
+    def keep(self, dataset: str, source: str, shard: str) -> Step:
+        fields, upstream = self._selected(dataset, source, shard)
+        output = layout.KEPT.format(dataset=dataset, source=source, shard=shard)
+        return make_step(KeepJob(dataset=dataset, **fields), [output], *upstream, receipt=output)
+
+    @remembered
+    def count(self, dataset: str) -> Step:
+        job, output = (
+            CountJob(dataset=dataset, mix=self._mix(dataset, False)),
+            layout.KEPT_ACCOUNTS.format(dataset=dataset),
+        )
+        return make_step(job, [output], *self._each_shard(dataset, self.keep), receipt=output)
+
+    @remembered
+    def encoding(self, dataset: str) -> Step:
+        tokenizer, template = (
+            named(self.plan.tokenizers, dataset, "dataset with a tokenizer named"),
+            self.plan.templates[dataset],
+        )
+        readings = {source: selection.reading for source, selection in self.plan.selections[dataset].items()}
+        is_chat = self.datasets[dataset].asks_for_chat or any(each.messages or each.turns for each in readings.values())
+        undecided = {source: each for source, each in readings.items() if each.transform and not is_chat}
+        job = EncodingJob(
+            dataset=dataset,
+            tokenizer=tokenizer,
+            template=template if is_chat or undecided else None,
+            undecided=undecided or None,
+        )
+        upstream = self._fetched(tokenizer)
+        upstream += self._fetched(template.model) if template.model and template.model != tokenizer else []
+        return make_step(job, [layout.ENCODING.format(dataset=dataset, key="{key}")], *upstream)
+
+    def documents_for(self, dataset: str) -> dict[str, Sample]:
+        return {source: self._sample_of(source) for source in named(self.plan.selections, dataset, "dataset")}
+
+    @remembered
     def pack(self, dataset: str, source: str, shard: str) -> Step:
-        selection, planned = self._selection(dataset, source), self._shard(source, shard)
-        settings = self._packing(dataset)
-        position = self.positions[source][shard] if selection.top else None
-        job = packing.PackJob(settings=settings, selection=selection, shard=planned.ref, position=position)
+        (fields, upstream), settings = self._selected(dataset, source, shard), self._packing(dataset)
         outputs = [
             pattern.format(dataset=dataset, split=split, source=source, shard=shard)
             for split in layout.SPLITS
             for pattern in (layout.CHUNK, layout.RECORD)
         ]
-        top = [self.top(dataset, source)] if selection.top else []
-        upstream = [*self._rows(selection, planned), *top, *self._fetched(settings.tokenizer)]
-        return _step(job, outputs, *upstream, receipt=outputs[-1])
+        upstream += [self.encoding(dataset), *self._fetched(settings.tokenizer)]
+        return make_step(packing.PackJob(settings=settings, **fields), outputs, *upstream, receipt=outputs[-1])
 
-    @_remembered
+    @remembered
     def index(self, dataset: str) -> Step:
-        settings, selections = self._packing(dataset), self.plan.selections[dataset]
-        mix = [packing.Ingredient(selection=each, shards=self.lists[source]) for source, each in selections.items()]
+        settings, manifest = self._packing(dataset), layout.MANIFEST.format(dataset=dataset)
         outputs = [layout.INDEX.format(dataset=dataset, split=split) for split in layout.SPLITS]
         outputs.append(layout.TOKENIZER.format(dataset=dataset))
-        chunks = [self.pack(dataset, source, shard) for source in selections for shard in self.positions[source]]
-        job, manifest = packing.IndexJob(settings=settings, mix=mix), layout.MANIFEST.format(dataset=dataset)
-        return _step(job, [manifest, *outputs], *chunks, *self._fetched(settings.tokenizer), receipt=manifest)
+        upstream = [*self._each_shard(dataset, self.pack), self.encoding(dataset), *self._fetched(settings.tokenizer)]
+        job = packing.IndexJob(settings=settings, mix=self._mix(dataset, True))
+        return make_step(job, [manifest, *outputs], *upstream, receipt=manifest)
 
-    @_remembered
+    @remembered
     def train(self, model: str) -> Step:
-        given = _named(self.models, model, "model")
+        given = named(self.models, model, "model")
         settings = given.train.model_copy(update={"micro_batch_size": None})
         job = training.TrainJob(model=model, dataset=given.dataset, architecture=given.architecture, train=settings)
         folder = layout.CHECKPOINT.format(model=model)
-        return _step(job, [folder], self.index(given.dataset), receipt=f"{folder}/{training.REPORT_FILE}")
+        return make_step(job, [folder], self.index(given.dataset), receipt=f"{folder}/{training.REPORT_FILE}")
 
-    @_remembered
+    @remembered
     def export(self, model: str) -> Step:
         job, folder = exporting.ExportJob(model=model), layout.MODEL.format(model=model)
-        return _step(job, [folder], self.train(model), receipt=f"{folder}/{exporting.REPORT_FILE}")
+        return make_step(job, [folder], self.train(model), receipt=f"{folder}/{exporting.REPORT_FILE}")

@@ -1,9 +1,11 @@
 """What a finished run made, read from the stages' own records."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from tokenmill import layout
 from tokenmill.errors import UserError
+from tokenmill.keep.kept import KeptAccounts
 from tokenmill.pack.manifest import Manifest
 from tokenmill.stored import read_json
 from tokenmill.train.job import REPORT_FILE, REPORT_VERSION
@@ -12,11 +14,15 @@ from tokenmill.workflow.steps import Steps
 
 
 def summarise(steps: Steps) -> Iterator[str]:
-    for step in [*map(steps.index, steps.datasets), *map(steps.train, steps.models), *map(steps.export, steps.models)]:
+    packed = steps.plan.tokenizers
+    datasets = {name: steps.index(name) if name in packed else steps.count(name) for name in steps.datasets}
+    for step in [*datasets.values(), *map(steps.train, steps.models), *map(steps.export, steps.models)]:
         if not is_current(step):
             raise UserError(f"{step.receipt} is missing, or was made with other settings. Run Snakemake first.")
-    for dataset in steps.datasets:
-        for source, accounts in Manifest.load(dataset).sources.items():
+    for dataset, step in datasets.items():
+        path = Path(step.outputs[0])
+        made = Manifest.load(path.parent) if dataset in packed else KeptAccounts.load(path)
+        for source, accounts in made.sources.items():
             yield f"Dataset {dataset}, from {source}: {accounts}"
     for model in steps.models:
         report = read_json(layout.path(layout.CHECKPOINT, model=model) / REPORT_FILE, REPORT_VERSION)

@@ -1,11 +1,13 @@
 """The files behind each named target, and the outputs that belong to none any more."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
 from tokenmill import layout
 from tokenmill.plan import store
 from tokenmill.plan.retire import RetireJob, unplanned
+from tokenmill.workflow.step import Step
 from tokenmill.workflow.steps import Steps
 
 
@@ -16,20 +18,27 @@ class Targets:
 
     @cached_property
     def stale(self) -> list[Path]:
-        """Old scored files and parts. Old chunks are left to the index job, as until then the old index names them."""
+        """Old scored files, kept files and parts. Old chunks are left to the index job: the old index names them."""
         stale = []
         for source, classifier in self._scored:
             folder = layout.path(layout.SCORED, source=source, classifier=classifier, shard="*").parent
             stale += unplanned(folder, {f"{shard}.parquet" for shard in self._steps.positions[source]})
         for source, files in self._steps.split_files.items():
             stale += unplanned(layout.path(layout.PARTS, source=source, file="*").parent, files)
+        for dataset, sources in self._steps.plan.selections.items():
+            accounts = layout.path(layout.KEPT_ACCOUNTS, dataset=dataset)
+            stale += unplanned(accounts.parent, {accounts.name, *sources})
+            for source in sources:
+                stale += unplanned(
+                    accounts.parent / source, {f"{name}.parquet" for name in self._steps.positions[source]}
+                )
         return stale
 
     def retire_job(self) -> RetireJob:
         return RetireJob(paths=store.put(list(map(str, self.stale))))
 
     def fetch(self) -> list[str]:
-        return list(self._steps.hub)
+        return [*self._steps.hub, *self._steps.hub_files]
 
     def score(self) -> list[str]:
         return [
@@ -38,10 +47,16 @@ class Targets:
             for shard in self._steps.positions[source]
         ] + self._retire()
 
+    def keep(self) -> list[str]:
+        return self._with_shards(map(self._steps.count, self._steps.datasets)) + self._retire()
+
     def pack(self) -> list[str]:
-        indexes = [self._steps.index(dataset) for dataset in self._steps.datasets]
-        # The chunks too: Snakemake makes a deleted file again only if a target or a job that will run asks for it.
-        return [path for step in indexes for path in step.inputs + step.outputs if path not in self._steps.hub]
+        return self._with_shards(map(self._steps.index, self._steps.plan.tokenizers))
+
+    def _with_shards(self, steps: Iterable[Step]) -> list[str]:
+        # Snakemake makes a deleted file again only if a target or a job that will run asks for it.
+        results = tuple(pattern.partition("{")[0] for pattern in (layout.KEPT, layout.PACKED))
+        return [path for step in steps for path in step.inputs + step.outputs if path.startswith(results)]
 
     def train(self) -> list[str]:
         return [layout.CHECKPOINT.format(model=model) for model in self._steps.models]
@@ -51,7 +66,9 @@ class Targets:
 
     def all(self) -> list[str]:
         classifiers = [layout.CLASSIFIER.format(classifier=name) for name in self._steps.plan.labels]
-        return classifiers + self.score() + self.pack() + self.train() + self.export()
+        untokenized = (name for name in self._steps.datasets if name not in self._steps.plan.tokenizers)
+        kept = self._with_shards(map(self._steps.count, untokenized))
+        return classifiers + self.score() + kept + self.pack() + self.train() + self.export()
 
     def _retire(self) -> list[str]:
         # When a file was only removed from a source, nothing else would give Snakemake a reason to start.

@@ -3,8 +3,9 @@
 AutoTokenizer is no reference: it rebuilds some tokenizers from their class, and so drops SmolLM2's digit splitting.
 """
 
+import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,19 @@ from tokenmill.errors import UserError, first_line
 from tokenmill.stored import read_json, write_json
 
 FILES = ("tokenizer.json", "tokenizer_config.json")
+_TEXTS_AT_ONCE = 1024
+
+# A byte-level vocabulary spells a printable byte as itself, and the others in their order from U+0100 on.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_NOT_IN_UTF8 = (0xC0, 0xC1, *range(0xF5, 0x100))
+BYTE_OF_LETTER = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(letter): byte for letter, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}), 0x100)
+}
 
 
 class Tokenizer:
     def __init__(self, folder: Path, name: str | None = None) -> None:
-        self._file, self.name = folder / "tokenizer.json", name or str(folder)
+        self.folder, self._file, self.name = folder, folder / "tokenizer.json", name or str(folder)
         try:
             self._inner = tokenizers.Tokenizer.from_file(str(self._file))
         except Exception as error:  # The library raises nothing more specific.
@@ -35,11 +44,13 @@ class Tokenizer:
             self._inner.post_processor, self._alters = tokenizers.processors.Sequence([]), True
         self.eos_id = self._find_eos(folder)
         self.eos = self._inner.id_to_token(self.eos_id)
-        model = read_json(self._file)["model"]
-        self._unknown_id = (
-            self._inner.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
-        )
+        # The content of tokenizer.json.
+        self.spec = read_json(self._file)
+        model = self.spec["model"]
+        self.unknown_id = self._inner.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+        self.specials = {id_: token for id_, token in self._inner.get_added_tokens_decoder().items() if token.special}
         self.vocab_size = max(self._inner.get_vocab().values()) + 1
+        self.missing_bytes = self._missing_bytes()
         self.dtype = np.dtype("<u2" if self.vocab_size <= 2**16 else "<i4")
         # The spelling of a special token in a document stays text.
         self._inner.encode_special_tokens = True
@@ -59,20 +70,41 @@ class Tokenizer:
             "or name the token as eos_token in its tokenizer_config.json."
         )
 
+    def _missing_bytes(self) -> bytes:
+        """A byte-level BPE with no unknown token skips a byte that it lacks. SmolLM2 lacks 0x04, for one."""
+        model = self.spec["model"]
+        if self.unknown_id is not None or '"ByteLevel"' not in json.dumps(self.spec.get("pre_tokenizer")):
+            return b""
+        missing = (byte for letter, byte in BYTE_OF_LETTER.items() if letter not in model["vocab"])
+        return bytes(byte for byte in missing if byte not in _NOT_IN_UTF8)
+
+    def copy(self) -> tokenizers.Tokenizer:
+        copy = tokenizers.Tokenizer.from_str(self._inner.to_str())
+        copy.encode_special_tokens = True
+        return copy
+
     def encode(self, texts: Sequence[str]) -> list[np.ndarray]:
         """Return the ids of each text, verbatim, with neither BOS nor EOS."""
-        encodings = self._inner.encode_batch_fast(list(texts), add_special_tokens=False)
+        # The library holds about a hundred bytes for each token until it has done them all.
+        batches = (list(texts[at : at + _TEXTS_AT_ONCE]) for at in range(0, len(texts), _TEXTS_AT_ONCE))
+        encodings = (
+            each for batch in batches for each in self._inner.encode_batch_fast(batch, add_special_tokens=False)
+        )
         return [np.array(encoding.ids, self.dtype) for encoding in encodings]
 
     def count_unknown(self, ids: np.ndarray) -> int:
         """Count the tokens that stand for text which the vocabulary cannot spell."""
-        return 0 if self._unknown_id is None else int((ids == self._unknown_id).sum())
+        return 0 if self.unknown_id is None else int((ids == self.unknown_id).sum())
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return self._inner.decode(list(ids), skip_special_tokens=True)
+    def count_skipped(self, text: bytes) -> int:
+        """Count the bytes of a text that become no token at all."""
+        return sum(text.count(byte) for byte in self.missing_bytes if byte in text)
 
-    def save(self, folder: Path) -> None:
-        """Write files from which stock transformers and litgpt tokenize as `encode` does."""
+    def decode(self, ids: Sequence[int], specials: bool = False) -> str:
+        return self._inner.decode(list(ids), skip_special_tokens=not specials)
+
+    def save(self, folder: Path, more: Mapping[str, object]) -> None:
+        """Write files from which stock transformers and litgpt tokenize as `encode` does, with `more` settings."""
         if self._alters:
             self._inner.save(str(folder / "tokenizer.json"))
         else:
@@ -85,4 +117,4 @@ class Tokenizer:
             "clean_up_tokenization_spaces": False,
             "model_input_names": ["input_ids", "attention_mask"],
         }
-        write_json(folder / "tokenizer_config.json", settings)
+        write_json(folder / "tokenizer_config.json", {**more, **settings})

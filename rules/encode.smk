@@ -1,0 +1,18 @@
+rule prepare_encoding:
+    """Check a dataset's fast tokenizer and its chat template."""
+    input:
+        mill.inputs("encoding"),
+    output:
+        layout.ENCODING,
+    log:
+        "logs/encode/{dataset}/{key}.log",
+    localrule: True
+    conda:
+        "../envs/tokenmill.yaml"
+    threads: 2
+    params:
+        job=mill.job("encoding"),
+        documents=mill.documents,
+    shell:
+        "{mill.scripts}/encode.py --job {params.job:q} --threads {threads}"
+        " --documents {params.documents:q} 2>&1 | tee {log:q} >&2"

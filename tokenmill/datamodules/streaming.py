@@ -1,0 +1,182 @@
+"""A LightningDataModule that tokenizes a source as it streams by, with no packing step."""
+
+import os
+import random
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import count, islice
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import validate_call
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from tokenmill.config.load import validate
+from tokenmill.config.schema import LossOn
+from tokenmill.datamodules.loading import Loading, collate
+from tokenmill.datamodules.stream import Found, documents_in, list_pieces, shuffled
+from tokenmill.encode.encoder import Encoder
+from tokenmill.encode.prepare import Encoding, check_chat
+from tokenmill.encode.template import find_template, read_template
+from tokenmill.encode.tokenizer import Tokenizer
+from tokenmill.errors import UserError
+from tokenmill.fetch.models import cached_tokenizer
+from tokenmill.pack.blocks import Block, as_block
+from tokenmill.pack.shard import split_of
+from tokenmill.plan.pieces import Piece
+from tokenmill.read.documents import Reading, text_of
+
+
+class Examples:
+    """Turns documents into examples of `size` tokens. It is sent to workers without its tokenizer."""
+
+    def __init__(self, folder: Path, name: str, encoding: Encoding, loss_on: LossOn, size: int) -> None:
+        self._settings, self._size = (folder, name, encoding, loss_on), size
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_encoder"}
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        folder, name, encoding, loss_on = self._settings
+        return Encoder(Tokenizer(folder, name), encoding, loss_on)
+
+    def of(self, found: Found) -> Block:
+        ids = self._encoder.encode({found.where: found.document}, str)[found.where][: self._size]
+        return as_block(np.pad(ids, (0, self._size - len(ids)), constant_values=self._encoder.filling), len(ids))
+
+    def teaches(self, found: Found) -> bool:
+        """A batch in which nothing is learned would have a loss of NaN."""
+        return isinstance(found.document, str) or bool(self.of(found).learned[1:].any())
+
+
+class TrainingStream(IterableDataset[Block]):
+    """A worker reads the same files on every rank, and each rank takes its turn at the rows.
+
+    That costs reading on every rank, but gives all the same number of batches without repeating a row. With files of
+    their own, ranks would run out at different times, and the others would hang.
+    """
+
+    def __init__(self, module: "StreamingDataModule") -> None:
+        self.epoch, (self._rank, self._world_size) = 0, module.ranks()
+        self._pieces, self._reading, self._examples = module.pieces, module.reading, module.examples
+        self._validation, self._buffer, self._seed = module.validation, module.shuffle_buffer, module.seed
+
+    def __iter__(self) -> Iterator[Block]:
+        worker, workers = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
+        pieces = list(self._pieces)
+        if self._buffer:
+            random.Random(f"{self._seed} {self.epoch}").shuffle(pieces)
+        if len(pieces) >= workers:
+            mine = documents_in(pieces[worker::workers], self._reading)
+        else:
+            mine = islice(documents_in(pieces, self._reading), worker, None, workers)
+        training = (found for found in mine if _split(found, self._validation) == "train")
+        stream = shuffled(training, self._buffer, random.Random(f"{self._seed} {self.epoch} {worker}"))
+        for turn in zip(*[filter(self._examples.teaches, stream)] * self._world_size, strict=False):
+            yield self._examples.of(turn[self._rank])
+
+
+def _split(found: Found, validation: float) -> str:
+    return split_of(text_of(found.document).encode(), validation)
+
+
+class EpochLoader(DataLoader[Block]):
+    """Tells its stream the epoch before the workers get their copies of it."""
+
+    next_epoch: Callable[[], int]
+
+    def __iter__(self) -> Any:
+        assert isinstance(self.dataset, TrainingStream)
+        self.dataset.epoch = self.next_epoch()
+        return super().__iter__()
+
+
+def _collate_longest(blocks: Sequence[Block]) -> dict[str, torch.Tensor]:
+    length = max(block.used for block in blocks)
+    return {name: tensor[:, :length].contiguous() for name, tensor in collate(blocks).items()}
+
+
+class StreamingDataModule(Loading):
+    """One document an example, cut or padded to `sequence_length`.
+
+    `source` takes the keys of a source in a config: `path` or `hub`, `subset`, `split`, `limit`, `text`, `messages` and
+    so on. `batch_size` is for one rank. docs/datamodules.md has the rest.
+    """
+
+    @validate_call
+    def __init__(
+        self,
+        *,
+        tokenizer: str | Path,
+        sequence_length: int = 2048,
+        padding: Literal["sequence_length", "longest"] = "sequence_length",
+        validation: float = 0.01,
+        validation_rows: int = 1000,
+        shuffle_buffer: int = 10_000,
+        chat_template: str | Path | None = None,
+        loss_on: LossOn = "assistant",
+        batch_size: int = 8,
+        num_workers: int = 0,
+        pin_memory: bool = False,
+        seed: int = 0,
+        **source: Any,
+    ) -> None:
+        super().__init__(batch_size, num_workers, pin_memory)
+        source = {key: os.fspath(value) if isinstance(value, Path) else value for key, value in source.items()}
+        dataset = {"tokenizer": str(tokenizer), "sequence_length": sequence_length, "validation": validation}
+        dataset |= {"chat_template": str(chat_template)} if chat_template else {}
+        dataset |= {"name": "stream", "mix": [{"source": "stream"}]} | (
+            {"loss_on": loss_on} if loss_on == "all" else {}
+        )
+        config = validate({"sources": [{"name": "stream", **source}], "datasets": [dataset]}, type(self).__name__)
+        if shuffle_buffer < 0 or validation_rows < 0:
+            raise UserError("`shuffle_buffer` and `validation_rows` cannot be negative.")
+        self._source, self._dataset = config.sources[0], config.datasets[0]
+        self.reading, self.sequence_length, self.validation = Reading.of(self._source), sequence_length, validation
+        self.validation_rows, self.shuffle_buffer, self.seed = validation_rows, shuffle_buffer, seed
+        self._collate = _collate_longest if padding == "longest" else collate
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        return list_pieces(self._source)
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return Tokenizer(cached_tokenizer(str(self._dataset.tokenizer)), self._dataset.tokenizer)
+
+    @property
+    def vocab_size(self) -> int:
+        return int(self._tokenizer.vocab_size)
+
+    @cached_property
+    def examples(self) -> Examples:
+        dataset, tokenizer, chat = self._dataset, self._tokenizer, None
+        first = islice(documents_in(self.pieces, self.reading), 1000 if self.reading.transform else 1)
+        if not (kinds := {isinstance(found.document, str) for found in first}):
+            raise UserError(f"{self.pieces[0].name} holds no document.")
+        if dataset.asks_for_chat or False in kinds:
+            name = dataset.chat_template or tokenizer.name
+            chat = check_chat(read_template(find_template(name) or cached_tokenizer(name), name), name, tokenizer)
+        encoding = Encoding(safe=None, slow_because="it tokenizes one document at a time", chat=chat)
+        return Examples(
+            tokenizer.folder.absolute(), tokenizer.name, encoding, dataset.loss_on, self.sequence_length + 1
+        )
+
+    @cached_property
+    def _held_out(self) -> list[Found]:
+        """Read once and kept: finding them takes `validation_rows / validation` rows of the stream."""
+        documents = documents_in(self.pieces if self.validation else [], self.reading)
+        chosen = (found for found in documents if _split(found, self.validation) == "val")
+        return list(islice(filter(self.examples.teaches, chosen), self.validation_rows))
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        loader = self.loader(TrainingStream(self), EpochLoader, collate_fn=self._collate)
+        assert isinstance(loader, EpochLoader)
+        loader.next_epoch = partial(getattr, self.trainer, "current_epoch") if self.trainer else count().__next__
+        return loader
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self.validation_loader(list(map(self.examples.of, self._held_out)), collate_fn=self._collate)

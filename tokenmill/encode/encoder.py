@@ -1,0 +1,65 @@
+"""Documents of either kind as the ids that are stored for them."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from tokenmill.config.schema import LossOn
+from tokenmill.encode import chat
+from tokenmill.encode.fast import FastTokenizer
+from tokenmill.encode.prepare import DECIDING, Encoding
+from tokenmill.encode.tokenizer import Tokenizer
+from tokenmill.read.cells import BadRow
+from tokenmill.read.conversation import Conversation
+from tokenmill.read.documents import Document
+from tokenmill.read.origins import refusal
+
+K = TypeVar("K")
+
+
+def dtype_of(tokenizer: Tokenizer, encoding: Encoding) -> np.dtype:
+    return chat.DTYPE if encoding.chat else tokenizer.dtype
+
+
+class Encoder:
+    def __init__(self, tokenizer: Tokenizer, encoding: Encoding, loss_on: LossOn) -> None:
+        self.tokenizer, self.dtype, given = tokenizer, dtype_of(tokenizer, encoding), encoding.chat
+        self._plain = FastTokenizer(tokenizer, encoding.safe) if encoding.safe else tokenizer
+        self._chat = chat.ChatTokenizer(tokenizer, given.templates, given.name, loss_on) if given else None
+        self._eos = np.array([tokenizer.eos_id], self.dtype)
+        self.filling = ~tokenizer.eos_id if given else tokenizer.eos_id
+
+    def encode(self, documents: Mapping[K, Document], describe: Callable[[K], str]) -> dict[K, np.ndarray]:
+        """A text ends with EOS, unless it has no tokens. A conversation is just what its template writes."""
+        texts = {key: each for key, each in documents.items() if isinstance(each, str)}
+        found: dict[K, np.ndarray] = dict.fromkeys(documents, self._eos)
+        rendered = {}
+        try:
+            for key, ids in zip(texts, self._plain.encode(list(texts.values())), strict=True):
+                found[key] = self._ended(ids)
+            for key, document in documents.items():
+                if isinstance(document, Conversation):
+                    rendered[key] = self._require_chat().render(document)
+            if self._chat and rendered:
+                for key, encoding in zip(rendered, self._chat.tokenize(list(rendered.values())), strict=True):
+                    found[key] = self._chat.masked(rendered[key], encoding)
+        except BadRow as error:
+            raise refusal(describe(key), error) from None
+        return found
+
+    def _ended(self, ids: np.ndarray) -> np.ndarray:
+        if self.tokenizer.eos_id in ids:
+            raise BadRow(
+                f"{self.tokenizer.name} reads part of this text as its end-of-text token. Drop such rows, as with "
+                f"`keep: {self.tokenizer.eos!r} not in text`, or change tokenizer"
+            )
+        return np.concatenate([ids, self._eos]) if len(ids) else self._eos[:0]
+
+    def _require_chat(self) -> chat.ChatTokenizer:
+        if not self._chat:
+            raise BadRow(
+                f"the transform makes a conversation of this row, but texts of its first {DECIDING:,}. Say that the "
+                "dataset has conversations by giving it a `chat_template` or a `loss_on`"
+            )
+        return self._chat

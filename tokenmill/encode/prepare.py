@@ -1,0 +1,86 @@
+"""A dataset's preparing job. It settles once, for all shards, how documents become ids."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from tokenmill import layout
+from tokenmill.encode import fast, gate
+from tokenmill.encode.chat import ChatTokenizer
+from tokenmill.encode.job import EncodingJob, TemplateRef
+from tokenmill.encode.template import read_template
+from tokenmill.encode.tokenizer import Tokenizer
+from tokenmill.job import Frozen
+from tokenmill.plan import store
+from tokenmill.progress import log
+from tokenmill.read.conversation import Conversation
+from tokenmill.read.documents import text_of
+from tokenmill.read.sample import Sample
+from tokenmill.stored import read_json, write_json
+
+VERSION = 1
+SAMPLE_DOCUMENTS, SAMPLE_CHARACTERS = 64, 4096
+# The documents of a transform that decide whether it makes conversations.
+DECIDING = 1000
+
+
+class Chat(Frozen):
+    name: str
+    templates: dict[str, str]
+    end_of_turn: int
+
+
+class Encoding(Frozen):
+    version: int = VERSION
+    # The characters that the fast tokenizer takes, or else why the reference does all the work.
+    safe: list[tuple[int, int]] | None
+    slow_because: str | None
+    chat: Chat | None
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        return cls.model_validate(read_json(Path(path), VERSION))
+
+
+def prepare_encoding(job: EncodingJob, samples: Mapping[str, Sample]) -> None:
+    """`samples` are by source, in the order of the mix."""
+    tokenizer, chat = Tokenizer(job.tokenizer.open(), str(job.tokenizer)), None
+    made = (document for source in job.undecided or () for document in samples[source].first(DECIDING))
+    if job.template and (not job.undecided or any(isinstance(document, Conversation) for document in made)):
+        chat = check_chat(_texts(job.template), job.template.name, tokenizer)
+    safe = None
+    if not (reason := fast.obstacle(tokenizer)):
+        safe, reason = _gate(tokenizer, _frozen_sample(job.dataset, samples))
+    encoding = Encoding(safe=safe, slow_because=reason, chat=chat)
+    write_json(layout.path(layout.ENCODING, dataset=job.dataset, key=job.key), encoding.model_dump())
+    log.info(f"{job.tokenizer} runs at the reference's speed: {reason}" if reason else "the fast tokenizer is exact")
+
+
+def check_chat(texts: dict[str, str], name: str, tokenizer: Tokenizer) -> Chat:
+    return Chat(name=name, templates=texts, end_of_turn=ChatTokenizer(tokenizer, texts, name, "assistant").end_of_turn)
+
+
+def _texts(template: TemplateRef) -> dict[str, str]:
+    return read_template(template.model.open(), template.name) if template.model else store.get(str(template.entry))
+
+
+def _frozen_sample(dataset: str, samples: Mapping[str, Sample]) -> list[str]:
+    path = layout.path(layout.ENCODING_SAMPLE, dataset=dataset)
+    if not path.exists():
+        each = -(-SAMPLE_DOCUMENTS // len(samples))
+        texts = [
+            text_of(document)[:SAMPLE_CHARACTERS] for sample in samples.values() for document in sample.first(each)
+        ]
+        write_json(path, {"version": VERSION, "texts": texts})
+    return list(read_json(path, VERSION)["texts"])
+
+
+def _gate(tokenizer: Tokenizer, texts: list[str]) -> tuple[list[tuple[int, int]] | None, str | None]:
+    safe = fast.safe_ranges(tokenizer)
+    try:
+        candidate = fast.FastTokenizer(tokenizer, safe)
+    except ValueError as error:
+        return None, f"fastokens cannot load it ({error})"
+    if (text := gate.first_difference(candidate, tokenizer, texts)) is not None:
+        return None, f"fastokens gives other ids for {text[:60]!r}"
+    return safe, None

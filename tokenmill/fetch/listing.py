@@ -1,0 +1,103 @@
+"""Which files a Hub source means. `datasets` reads the card's subsets and splits; it never reads the rows."""
+
+import dataclasses
+import glob
+import logging
+import tempfile
+from functools import partial
+from typing import Any
+
+from tokenmill.config.schema import Source
+from tokenmill.errors import UserError, first_line, suggest
+from tokenmill.plan import hub
+from tokenmill.plan.files import data_files, format_of
+from tokenmill.plan.lock import Listed, Listing
+from tokenmill.read.streams import ON_THE_HUB
+
+# What a card may say of a subset without changing its rows, or (the delimiter) what we find out for ourselves.
+_HARMLESS = {"name", "version", "description", "data_dir", "data_files", "features", "sep", "delimiter", "batch_size"}
+
+
+def newest_commit(source: Source) -> str:
+    from huggingface_hub import dataset_info
+
+    ask = partial(dataset_info, str(source.hub), revision=source.revision, timeout=30)
+    return str(hub.request(source.pinned_name, ask, hub.ATTEMPTS_TO_PLAN).sha)
+
+
+def list_files(source: Source, commit: str) -> Listing:
+    return hub.request(source.pinned_name, partial(_list, source, commit), hub.ATTEMPTS_TO_PLAN)
+
+
+def _list(source: Source, commit: str) -> Listing:
+    from huggingface_hub import HfFileSystem
+
+    root, system = f"{ON_THE_HUB}{source.hub}@{commit}/", HfFileSystem()
+    paths = _matching(system, root, source.files) if source.files else _of_subset(source, commit, root)
+    files = []
+    for path in dict.fromkeys(paths):
+        format_of(path)
+        # Answered from the listing of its folder, which `system` remembers.
+        system.ls((root + path).rpartition("/")[0])
+        info = system.info(root + path)
+        files.append(Listed(path=path, size=info["size"], hash=info["lfs"].sha256 if info["lfs"] else info["blob_id"]))
+    return Listing(commit=commit, count=len(files), files=files)
+
+
+def _matching(system: Any, root: str, patterns: list[str]) -> list[str]:
+    found = []
+    for pattern in patterns:
+        pattern = pattern.removeprefix("./").strip("/")
+        if not glob.has_magic(pattern) and system.isdir(root + pattern):
+            pattern += "/**"
+        matches = system.glob(root + pattern, detail=True)
+        paths = [name.split("@", 1)[1].split("/", 1)[1] for name, info in matches.items() if info["type"] == "file"]
+        if not (paths := data_files(pattern, sorted(path for path in paths if "/." not in f"/{path}"))):
+            names = [name.rpartition("/")[2] for name in system.ls(root, detail=False)]
+            raise UserError(f"`files`: nothing in the repository matches {pattern!r}. {suggest(pattern, names)}")
+        found += paths
+    return found
+
+
+def _of_subset(source: Source, commit: str, root: str) -> list[str]:
+    config = _subset(source, commit)
+    defaults = type(config)()
+    for field in dataclasses.fields(config):
+        if field.name not in _HARMLESS and getattr(config, field.name) != getattr(defaults, field.name):
+            raise UserError(
+                f"the card of {source.hub} reads this subset with `{field.name}`, which tokenmill does not apply. "
+                "Name its files with `files` to read them as they are."
+            )
+    splits = {str(name): files for name, files in config.data_files.items()}
+    for name in source.splits:
+        if name not in splits:
+            raise UserError(f"`split`: {source.hub} has no split {name!r}. {suggest(name, splits)}")
+    return [path.removeprefix(root) for name in source.splits for path in splits[name]]
+
+
+def _subset(source: Source, commit: str) -> Any:
+    import datasets
+
+    # Planning is no download to be counted.
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+    datasets.logging.set_verbosity(logging.ERROR)
+    datasets.disable_progress_bars()
+    try:
+        # With the prefix, a local folder of that name is not taken instead. With an empty cache, nor is an old copy.
+        with tempfile.TemporaryDirectory() as cache:
+            name = f"{ON_THE_HUB}{source.hub}"
+            return datasets.load_dataset_builder(name, source.subset, revision=commit, cache_dir=cache).config
+    except RuntimeError as error:
+        if "scripts" not in str(error):
+            raise
+        raise UserError(
+            f"{source.hub} is built by a script, and neither tokenmill nor `datasets` runs one. If the repository also "
+            "has data files, name them with `files`; `revision: refs/convert/parquet` may have a converted copy."
+        ) from None
+    except ValueError as error:
+        cause = " ".join(str(error).split("Example of usage")[0].split())
+        raise UserError(f"cannot choose a `subset` of {source.hub}: {cause[:600]}") from None
+    except FileNotFoundError as error:
+        if error.__cause__:
+            raise
+        raise UserError(f"`datasets` finds no data in {source.hub} ({first_line(error)}). Try `files`.") from None

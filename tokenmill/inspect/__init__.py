@@ -1,0 +1,1 @@
+"""`tokenmill inspect`: what the stages recorded, for people to read."""

@@ -1,0 +1,60 @@
+"""What `keep` says of each row of a shard."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tokenmill.config import expression
+from tokenmill.errors import UserError, suggest
+from tokenmill.keep.accounts import Dropped
+from tokenmill.keep.evaluate import Mismatch, condition, typed
+from tokenmill.keep.job import SCORE, Selection
+from tokenmill.keep.rows import Rows
+from tokenmill.read.cells import Row
+
+
+@dataclass
+class Verdicts:
+    """For some consecutive rows: their scores if there is a `top`, and what dropped each."""
+
+    # The index in the shard of the first of them.
+    start: int
+    rows: list[Row]
+    scores: list[float]
+    dropped: list[Dropped | None]
+
+
+def apply_keep(rows: Rows, selection: Selection) -> Iterator[Verdicts]:
+    """Judge rows by `keep`, and drop those that `top` cannot rank."""
+    tree = expression.parse(selection.keep or "True")
+    for column, label in expression.texts_compared(tree):
+        # `label != "negative"` would quietly keep everything if the model spells it NEGATIVE.
+        if (labels := rows.labels.get(column)) and label not in labels:
+            raise UserError(f"{_settings(selection)}: the classifier has no label {label!r}. {suggest(label, labels)}")
+    passes = condition(tree)
+    for start, found, cells in rows.batches(selection.columns):
+        verdicts = Verdicts(start, found, [], [])
+        for index, row in enumerate(cells, start):
+            try:
+                result = passes(row)
+                score = _rank(typed(row[SCORE], 0)) if result and selection.top else 0.0
+            except Mismatch as error:
+                raise UserError(f"{rows.origins.describe(index)}: {_settings(selection)}: {error}.") from None
+            verdicts.scores.append(score)
+            if result is None or math.isnan(score):
+                verdicts.dropped.append(Dropped.NULL)
+            else:
+                verdicts.dropped.append(None if result else Dropped.KEEP)
+        yield verdicts
+
+
+def _rank(cell: Any) -> float:
+    if isinstance(cell, str | list | dict):
+        raise Mismatch(f"`top` ranks by `score`, which here is {repr(cell)[:40]} and not a number")
+    # Adding zero turns -0.0 into 0.0, so that the two tie.
+    return math.nan if cell is None else float(cell) + 0.0
+
+
+def _settings(selection: Selection) -> str:
+    return f"keep: {selection.keep}" if selection.keep else f"top: {selection.top}"

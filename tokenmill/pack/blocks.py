@@ -1,0 +1,82 @@
+"""Random access to the blocks of a packed split. litdata's own scans the list of chunks for every block."""
+
+from bisect import bisect_right
+from functools import lru_cache
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenmill.errors import UserError
+from tokenmill.pack.chunk import read_tokens, size_of
+from tokenmill.pack.manifest import Chunk, Manifest
+from tokenmill.pack.record import read_spans
+
+# torch's default ignore_index.
+NOT_LEARNED = -100
+
+
+class Block(NamedTuple):
+    ids: np.ndarray
+    learned: np.ndarray
+    # How many of its tokens are not filling.
+    used: int
+
+    @property
+    def labels(self) -> np.ndarray:
+        """What each of the first `sequence_length` tokens should predict."""
+        return np.where(self.learned, self.ids, NOT_LEARNED)[1:]
+
+
+def as_block(stored: np.ndarray, used: int) -> Block:
+    stored = stored.astype(np.int64)
+    return Block(np.maximum(stored, ~stored), (stored >= 0) & (np.arange(len(stored)) < used), used)
+
+
+class Blocks:
+    def __init__(self, folder: Path, split: str, manifest: Manifest) -> None:
+        self._folder, self._chunks, self._dtype = folder / split, manifest.chunks[split], np.dtype(manifest.dtype)
+        self.size = manifest.sequence_length + 1
+        self._starts = [0, *accumulate(chunk.blocks for chunk in self._chunks)]
+        self._only_the_last_is_filled = manifest.packing == "concat" and not manifest.chat
+        if not (self._folder / "index.json").exists():
+            raise UserError(f"{folder} is being packed again, or that failed. Run Snakemake to finish it.")
+        for chunk in self._chunks:
+            path = self._folder / chunk.file
+            if path.stat().st_size != size_of(chunk.blocks * self.size, self._dtype):
+                raise UserError(f"{path} has changed since it was packed. Delete it and run again.")
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def locate(self, index: int) -> tuple[Chunk, int]:
+        """Return a block's chunk, and its number there."""
+        if not 0 <= index < len(self):
+            raise IndexError(index)
+        at = bisect_right(self._starts, index) - 1
+        return self._chunks[at], index - self._starts[at]
+
+    def record(self, chunk: Chunk) -> Path:
+        return (self._folder / chunk.file).with_suffix(".parquet")
+
+    def __getitem__(self, index: int) -> Block:
+        """Filling is known from the record: by its id it is just another EOS."""
+        chunk, number = self.locate(index)
+        if self._only_the_last_is_filled:
+            used = self.size - (chunk.filling if number == chunk.blocks - 1 else 0)
+        else:
+            used = int(_used(self.record(chunk), chunk.hash, self.size)[number])
+        return as_block(read_tokens(self._folder / chunk.file, self._dtype, number * self.size, self.size), used)
+
+
+@lru_cache(maxsize=2048)
+def _used(record: Path, content: str, size: int) -> np.ndarray:
+    """`content` keeps the cache from answering for a chunk that was packed again."""
+    spans = read_spans(record, ["start", "tokens"])
+    ends = spans["start"].to_numpy() + spans["tokens"].to_numpy()
+    # A block is full unless a span ends in it and the next does not follow at once.
+    used = np.full(-(-ends[-1] // size), size, np.int32)
+    gaps = ends[np.append(spans["start"].to_numpy()[1:] > ends[:-1], True)] - 1
+    used[gaps // size] = gaps % size + 1
+    return used

@@ -1,0 +1,178 @@
+"""Conversations, from ShareGPT's form or OpenAI's into the one that chat templates expect."""
+
+import json
+from dataclasses import dataclass
+from datetime import date, time
+from decimal import Decimal
+from typing import Any
+
+from tokenmill.errors import suggest
+from tokenmill.read.cells import BadRow, Struct, cell
+
+Message = dict[str, Any]
+
+_CALL = "function_call"
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "ai", "model"), "assistant"),
+    **dict.fromkeys(("tool", "observation", "function", "function_response"), "tool"),
+    _CALL: _CALL,
+}
+_PASSED_ON = ("name", "tool_call_id", "reasoning_content")
+_TEXT_PARTS = ("text", "input_text", "output_text")
+
+
+class Arguments(dict[str, Any]):
+    """Arguments that came as JSON text. A template may walk them as a mapping; written out, they are that very text."""
+
+    def __init__(self, items: dict[str, Any], text: str) -> None:
+        super().__init__(items)
+        # With an underscore, so that in a template `arguments.text` is the argument of that name.
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __add__(self, other: str) -> str:
+        return self._text + other
+
+    def __radd__(self, other: str) -> str:
+        return other + self._text
+
+
+def to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    if isinstance(value, Arguments):
+        return str(value)
+    return json.dumps(value, ensure_ascii=ensure_ascii, default=_as_text, **options)
+
+
+def _as_text(value: Any) -> str:
+    if not isinstance(value, date | time | Decimal):
+        raise BadRow(f"{_shown(value)} cannot be written as JSON")
+    return str(value)
+
+
+@dataclass
+class Conversation:
+    messages: list[Message]
+    tools: list[dict[str, Any]] | None = None
+
+    @property
+    def text(self) -> str:
+        """What a classifier reads, and what the validation split goes by."""
+        parts = []
+        for message in self.messages:
+            calls = [call["function"] for call in message.get("tool_calls", ())]
+            parts += [message["content"], *(f"{call['name']}({to_json(call['arguments'])})" for call in calls)]
+        return "\n\n".join(filter(None, parts))
+
+
+def conversation(turns: Any, tools: Any = None) -> Conversation:
+    turns, tools = _decoded(turns, "the conversation"), _decoded(tools, "the list of tools")
+    if not isinstance(turns, list | None):
+        raise BadRow(f"a conversation must be a list of turns, not {_shown(turns)}")
+    messages = []
+    for number, turn in enumerate(turns or (), 1):
+        try:
+            messages.append(_message(_object(turn, "a turn")))
+        except BadRow as error:
+            raise BadRow(f"turn {number}: {error}") from None
+    functions = [_object(tool, "a tool") for tool in _listed(tools)]
+    wrapped = [tool if "function" in tool else {"type": "function", "function": tool} for tool in functions]
+    return Conversation(messages, wrapped or None)
+
+
+def _shown(value: Any) -> str:
+    return repr(value)[:60]
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def _decoded(value: Any, what: str) -> Any:
+    """CSV files and many data sets hold nested values as JSON text."""
+    if not isinstance(value, str):
+        return _unpadded(value)
+    try:
+        return json.loads(value) if value.strip() else None
+    except ValueError as error:
+        raise BadRow(f"{what} is the text {_shown(value)}, which is not JSON ({error})") from None
+
+
+def _unpadded(value: Any) -> Any:
+    """Arrow gives each struct the keys of all other rows as nulls, which would add arguments to a tool call."""
+    if isinstance(value, Struct):
+        return {key: _unpadded(item) for key, item in value.items() if item is not None}
+    return list(map(_unpadded, value)) if isinstance(value, list) else value
+
+
+def _object(value: Any, what: str) -> dict[str, Any]:
+    if not isinstance(value := _decoded(value, what), dict):
+        raise BadRow(f"{what} must be an object with keys, not {_shown(value)}")
+    return value
+
+
+def _either(turn: dict[str, Any], first: str, second: str) -> Any:
+    found = cell(turn, first, required=False)
+    return cell(turn, second, required=False) if found is None else found
+
+
+def _message(turn: dict[str, Any]) -> Message:
+    said, content = _either(turn, "role", "from"), _either(turn, "content", "value")
+    if said is None:
+        raise BadRow(f"it has no `role` or `from`; its keys are {', '.join(map(str, turn))}")
+    if (role := _ROLES.get(str(said).strip().lower())) is None:
+        raise BadRow(f"unknown role {_shown(said)}. {suggest(str(said), _ROLES)} A `transform` can rename it")
+    calls = _listed(_decoded(turn.get("tool_calls") or turn.get(_CALL), "the tool call"))
+    if role == _CALL:
+        role, content, calls = "assistant", "", calls or _listed(_decoded(content, "the tool call")) or [{}]
+    if calls and role != "assistant":
+        raise BadRow(f"only the assistant can call a tool, not {said!r}")
+    if content is None and not calls and (content := turn.get("refusal")) is None:
+        raise BadRow(f"it has nothing under `content` or `value`; its keys are {', '.join(map(str, turn))}")
+    message: Message = {"role": role, "content": _content(content, role)}
+    if calls:
+        message["tool_calls"] = [_call(_object(call, "a tool call")) for call in calls]
+    if role == "assistant" and turn.get("weight") == 0:
+        message["weight"] = 0
+    return message | {key: turn[key] for key in _PASSED_ON if turn.get(key)}
+
+
+def _content(content: Any, role: str) -> str:
+    if isinstance(content, str | None):
+        return content or ""
+    if isinstance(content, list):
+        parts = list(map(_part, content))
+        if None not in parts:
+            return "".join(map(str, parts))
+    if role == "tool":
+        return to_json(content)
+    raise BadRow(f"its content must be text or a list of text parts, not {_shown(content)}")
+
+
+def _part(part: Any) -> str | None:
+    is_text = isinstance(part, dict) and part.get("type", "text") in _TEXT_PARTS
+    return text if is_text and isinstance(text := _either(part, "text", "value"), str) else None
+
+
+def _call(call: dict[str, Any]) -> dict[str, Any]:
+    function = _object(call.get("function", call), "a tool call")
+    if not isinstance(name := function.get("name"), str) or not name:
+        raise BadRow(f"the tool call {_shown(call)} has no `name`")
+    if unknown := [key for key in function if key not in ("name", "arguments", "parameters", "id", "type", "index")]:
+        raise BadRow(f"the call of {name!r} has the key {unknown[0]!r}, but its arguments must be under `arguments`")
+    identity = {"id": call["id"]} if call.get("id") else {}
+    arguments = _arguments(_either(function, "arguments", "parameters"))
+    return identity | {"type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _arguments(given: Any) -> Any:
+    """Text that is no JSON object, as when a tool takes a program, stays text."""
+    if not isinstance(given, str) or not given.strip():
+        return {} if given is None or isinstance(given, str) else given
+    try:
+        return Arguments(json.loads(given), given) if given.lstrip().startswith("{") else given
+    except ValueError:
+        return given

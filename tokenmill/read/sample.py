@@ -1,0 +1,55 @@
+"""The first documents of a source, on which a gate compares a fast path with its reference."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
+from tokenmill.job import Frozen
+from tokenmill.plan import hub
+from tokenmill.plan.shards import load_list
+from tokenmill.read.batches import batches
+from tokenmill.read.cells import BadRow
+from tokenmill.read.documents import Document, Documents, Reading, is_blank
+from tokenmill.read.origins import place, refusal
+from tokenmill.read.peek import unsplit
+from tokenmill.read.streams import streamed
+
+
+class Sample(Frozen):
+    """Where to find real documents. It is no part of a job, so that a changed shard does not redo the others."""
+
+    shards: str
+    reading: Reading
+    # For a Hub source, whose first rows are read from the Hub if its files are still being fetched.
+    commit: str | None = None
+
+    def first(self, count: int) -> list[Document]:
+        """Return the first documents that are not blank."""
+        if self.commit:
+            return hub.request("the first rows", partial(self._first, count))
+        return self._first(count)
+
+    def _first(self, count: int) -> list[Document]:
+        return list(islice(self._documents(count), count))
+
+    def _documents(self, count: int) -> Iterator[Document]:
+        documents, good, bad = Documents(self.reading), 0, []
+        for piece in unsplit(piece for shard in load_list(self.shards) for piece in shard.pieces()):
+            if self.commit and not os.path.exists(piece.path):
+                piece = streamed(piece, self.commit)
+            for batch in batches(piece, self.reading.columns):
+                for number, row in zip(batch.numbers, batch.rows, strict=True):
+                    try:
+                        document = documents.of(row)
+                    except BadRow as error:
+                        # `keep` may drop a bad row, so that is left to its shard's job, unless all of them are bad.
+                        bad.append(refusal(place(piece.name, number), error))
+                        if len(bad) >= count and not good:
+                            raise bad[0] from None
+                        continue
+                    if document is not None and not is_blank(document):
+                        good += 1
+                        yield document
+        if bad and not good:
+            raise bad[0]

@@ -1,0 +1,123 @@
+"""A piece of a file as bytes or as text, on disk or on the Hub."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain
+from typing import Any, BinaryIO, NoReturn
+
+import pyarrow as pa
+
+from tokenmill.errors import UserError, first_line
+from tokenmill.plan.hashing import BLOCK
+from tokenmill.plan.pieces import Piece
+
+# Ten times War and Peace.
+MOST_BYTES = 32_000_000
+TOO_LONG = f"one document may take at most {MOST_BYTES // 10**6} MB"
+ON_THE_HUB = "hf://datasets/"
+
+_DECOMPRESSORS: dict[str | None, Callable[[Any], Any]] = {
+    None: lambda file: file,
+    "gzip": gzip.open,
+    "zstd": lambda file: io.BufferedReader(pa.CompressedInputStream(file, "zstd"), BLOCK),
+    "xz": lzma.open,
+    "bzip2": bz2.open,
+}
+_ARCHIVE_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError, pa.ArrowException)
+
+# A decoder works ahead in blocks, so an error raised by it would not say which line is at fault. It leaves this mark.
+_UNDECODABLE = "\udcff"
+codecs.register_error("tokenmill", lambda error: (_UNDECODABLE, getattr(error, "end", 0)))
+
+
+def streamed(piece: Piece, commit: str) -> Piece:
+    """Return a Hub file's piece as one that is read over the network."""
+    assert piece.hub
+    return piece.model_copy(update={"path": f"{ON_THE_HUB}{piece.hub.repo}@{commit}/{piece.hub.path}"})
+
+
+def open_file(path: str) -> BinaryIO:
+    if not path.startswith(ON_THE_HUB):
+        return open(path, "rb", buffering=BLOCK)
+    from huggingface_hub import HfFileSystem
+
+    return HfFileSystem().open(path)
+
+
+@contextmanager
+def open_bytes(piece: Piece, where: Callable[[], str]) -> Iterator[BinaryIO]:
+    """`where` names the place that reading has reached."""
+    if piece.format == "jsonl":
+        with pa.OSFile(piece.path) as file:
+            yield io.BufferedReader(file.get_stream(piece.start, piece.end - piece.start), BLOCK)
+        return
+    with open_file(piece.path) as file:
+        try:
+            if piece.compression and not piece.end:
+                raise EOFError("it is empty")
+            yield _DECOMPRESSORS[piece.compression](file)
+        except _ARCHIVE_ERRORS as error:
+            # The Hub's HTTP errors are OSErrors too.
+            if not piece.compression or hasattr(error, "response"):
+                raise
+            cause = f"not a whole {piece.compression} file ({first_line(error)})"
+            raise UserError(f"{where()}: {cause}. Copy it again.") from None
+
+
+def _is_cut(line: str) -> bool:
+    return len(line) > MOST_BYTES // 4 and len(line.encode(errors="surrogatepass")) > MOST_BYTES
+
+
+class Text:
+    """Decoded text that knows its line. Every line end reads as LF, except in JSON, where CR is white space."""
+
+    def __init__(self, piece: Piece) -> None:
+        self._piece, self.line = piece, piece.first_row
+
+    def where(self) -> str:
+        return f"{self._piece.name}, line {self.line}"
+
+    def lines(self) -> Iterator[str]:
+        """While the caller holds a line, `line` is its number."""
+        for line in self._read("readline", MOST_BYTES + 8):
+            yield line
+            self.line += 1
+
+    def blocks(self) -> Iterator[str]:
+        for block in self._read("read", BLOCK):
+            self.line += block.count("\n")
+            yield block
+
+    def _read(self, method: str, size: int) -> Iterator[str]:
+        is_json = self._piece.format in ("json", "jsonl")
+        with open_bytes(self._piece, self.where) as stream:
+            if is_json and method == "readline" and not self._piece.encoding:
+                # Most text comes this way, and so four times as fast as through a TextIOWrapper.
+                texts = (line.decode("utf-8", "tokenmill") for line in iter(partial(stream.readline, size), b""))
+            else:
+                file = io.TextIOWrapper(stream, self._piece.encoding or "utf-8", "tokenmill", "\n" if is_json else None)
+                texts = (text for text in iter(partial(getattr(file, method), size), ""))
+            try:
+                for text in chain([next(texts, "").removeprefix("\ufeff")], texts):
+                    if method == "readline" and _is_cut(text):
+                        raise UserError(f"{self.where()}: {TOO_LONG}, and this line is longer. Split it or remove it.")
+                    if _UNDECODABLE in text:
+                        self._refuse(text[: text.index(_UNDECODABLE)])
+                    yield text
+            except UnicodeError:
+                # UTF-16 without a byte-order mark.
+                self._refuse("")
+
+    def _refuse(self, before: str) -> NoReturn:
+        self.line += before.count("\n")
+        raise UserError(
+            f"{self.where()}: this is not {(self._piece.encoding or 'utf-8').upper()} text. Give the file's "
+            "`encoding:`, such as cp1252 or utf-16. If it is compressed, its name must say so, as with .gz."
+        )

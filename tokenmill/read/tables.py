@@ -1,0 +1,96 @@
+"""The formats that are tables: parquet, and Arrow as a file or a stream."""
+
+import shutil
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenmill import layout
+from tokenmill.errors import UserError, first_line
+from tokenmill.plan.pieces import Piece, open_parquet
+from tokenmill.read.cells import spellings
+from tokenmill.read.streams import open_bytes
+
+BATCH_ROWS = 1024
+BATCH_BYTES = 8_000_000
+
+
+@contextmanager
+def table_errors(name: str | Path, format_: str = "parquet") -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        # The Hub's HTTP errors are OSErrors too.
+        if hasattr(error, "response"):
+            raise
+        raise UserError(f"{name} cannot be read as {format_} ({first_line(error)}).") from None
+
+
+@contextmanager
+def _seekable(piece: Piece) -> Iterator[BinaryIO]:
+    with open_bytes(piece, lambda: piece.name) as file:
+        if not piece.compression:
+            yield file
+            return
+        # Not in /tmp, which on a compute node is often small, or held in memory.
+        layout.STATE.mkdir(exist_ok=True)
+        with tempfile.TemporaryFile(dir=layout.STATE) as plain:
+            shutil.copyfileobj(file, plain)
+            plain.seek(0)
+            yield plain
+
+
+@contextmanager
+def open_table(
+    piece: Piece, wanted: Collection[str] | None = None
+) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
+    """Yield the schema of all columns, and batches of the `wanted` ones in any spelling."""
+    with _seekable(piece) as file, table_errors(piece.name, piece.format):
+        if piece.format == "parquet":
+            parquet = open_parquet(file, piece.name)
+            schema = parquet.schema_arrow
+            batches = _row_groups(parquet, piece, _chosen(schema, wanted, piece))
+        else:
+            is_file = file.read(6) == b"ARROW1"
+            file.seek(0)
+            reader = pa.ipc.open_file(file) if is_file else pa.ipc.open_stream(file)
+            schema, names = reader.schema, _chosen(reader.schema, wanted, piece)
+            stored = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+            batches = (batch.select(names) for batch in stored)
+        # Notes by pandas or datasets would describe a table without our columns.
+        yield schema.remove_metadata(), _small(batches, piece.limit)
+
+
+def _chosen(schema: pa.Schema, wanted: Collection[str] | None, piece: Piece) -> list[str]:
+    if len(set(schema.names)) < len(schema):
+        raise UserError(f"{piece.name} has two columns of one name: {', '.join(schema.names)}. Rename one.")
+    if wanted is None:
+        return schema.names
+    return list(dict.fromkeys(found for name in wanted for found in spellings(name, schema.names)))
+
+
+def _rows_at_once(rows: int, size: int) -> int:
+    return max(1, min(BATCH_ROWS, rows * BATCH_BYTES // max(size, 1)))
+
+
+def _row_groups(parquet: pq.ParquetFile, piece: Piece, names: list[str]) -> Iterator[pa.RecordBatch]:
+    for index in range(*piece.row_groups or (0, parquet.num_row_groups)):
+        group = parquet.metadata.row_group(index)
+        rows = _rows_at_once(group.num_rows, group.total_byte_size)
+        yield from parquet.iter_batches(rows, [index], names, use_threads=False)
+
+
+def _small(batches: Iterable[pa.RecordBatch], left: int | None) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        # Neither format ensures that its strings are UTF-8.
+        batch.validate(full=True)
+        batch = batch.replace_schema_metadata()[:left]
+        step = _rows_at_once(len(batch), batch.nbytes)
+        yield from (batch[start : start + step] for start in range(0, len(batch), step))
+        if left is not None and not (left := left - len(batch)):
+            return

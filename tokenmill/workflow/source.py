@@ -1,0 +1,65 @@
+"""A source as shards, whether its files are here or on the Hub."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from tokenmill.config.schema import Source
+from tokenmill.errors import UserError
+from tokenmill.fetch.pieces import locked_files
+from tokenmill.plan.files import TABLES
+from tokenmill.plan.hashing import ScanCache
+from tokenmill.plan.lock import Listing
+from tokenmill.plan.pieces import Piece
+from tokenmill.plan.shards import File, Shard, local_files, plan_shards
+from tokenmill.read import peek
+from tokenmill.read.cells import Row
+from tokenmill.read.documents import Reading
+from tokenmill.read.limit import first_rows, measure
+
+
+@dataclass
+class PlannedSource:
+    given: Source
+    reading: Reading
+    shards: list[Shard]
+    listing: Listing | None
+
+    @property
+    def commit(self) -> str | None:
+        return self.listing.commit if self.listing else None
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        return [piece for shard in self.shards for piece in shard.pieces]
+
+    def require_columns(self, wanted: Collection[str], added: Collection[str] = ()) -> None:
+        """Of Hub files, only the columns of parquet are known before a job reads them."""
+        if not self.listing:
+            peek.require_columns(self.pieces, wanted, added)
+        elif all(piece.row_groups for piece in self.pieces):
+            peek.require_among(self.listing.columns, wanted, added, str(self.given.hub))
+
+    def first_row(self, wanted: Collection[str]) -> Row:
+        """Of a Hub source, that is at most the names."""
+        return dict.fromkeys(self.listing.columns) if self.listing else peek.first_row(self.pieces, wanted)
+
+
+def plan_source(source: Source, cache: ScanCache) -> PlannedSource:
+    reading = Reading.of(source)
+    files, listing = locked_files(source) if source.hub else (_local(source, cache), None)
+    planned = PlannedSource(source, reading, plan_shards(files, source.shard_size), listing)
+    if source.codec and all(piece.format in TABLES for piece in planned.pieces):
+        raise UserError("`encoding` has no use, as parquet and Arrow files are always UTF-8. Remove it.")
+    planned.require_columns(reading.named)
+    return planned
+
+
+def _local(source: Source, cache: ScanCache) -> Iterable[File]:
+    def measured(piece: Piece, most: int) -> tuple[int, int]:
+        question = f"first {most} rows of {piece.start}-{piece.end} in {piece.encoding}, {bool(piece.part)}"
+        rows, size = cache.get(piece.path, question, partial(measure, piece, most))
+        return rows, size
+
+    files = local_files(source.path or (), source.shard_size, source.codec, cache)
+    return first_rows(files, source.limit, source.shard_size, measured) if source.limit else files
