@@ -36,7 +36,7 @@ def save_tokenizer(folder):
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
     trainer = tokenizers.trainers.BpeTrainer(
         vocab_size=600,
-        special_tokens=["<|other|>", EOS],
+        special_tokens=["<|other|>", EOS, "<|im_start|>", "<|im_end|>"],
         initial_alphabet=pre.ByteLevel.alphabet(),
         show_progress=False,
     )
@@ -44,6 +44,16 @@ def save_tokenizer(folder):
     folder.mkdir(parents=True)
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "GPT2Tokenizer", "eos_token": EOS}))
+
+
+def save_words(words, **settings):
+    """A tokenizer of whole words, in the folder `words`."""
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({w: at for at, w in enumerate(words)}, words[0]))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    Path("words").mkdir()
+    tokenizer.save("words/tokenizer.json")
+    Path("words/config.json").write_text(json.dumps(settings))
+    return "words"
 
 
 def word_pieces():

@@ -36,14 +36,14 @@ def test_top_spans_the_source_counts_only_what_passed_keep_and_gives_ties_to_the
     packing, monkeypatch, share, count
 ):
     monkeypatch.setattr(top, "ROWS_AT_ONCE", 37)
-    monkeypatch.setattr("tokenmill.read.shard.BATCH_ROWS", 7)
+    monkeypatch.setattr("tokenmill.read.batches.BATCH_ROWS", 7)
     rng = random.Random(1)
     values = [-1e30, -2.5, -1, -0.0, 0.0, 1e-300, 1, 1 + 2**-52, 3]
     scores = [rng.choice(values) + (at > 350) * rng.random() * 9 for at in range(400)]
     rows = [{"text": "a", "n": at, "score": score} for at, score in enumerate(scores)]
     steps = run(packing(rows, "2kB", {"keep": "n % 4 != 0", "top": share}))
     ranked = sorted((at for at in range(400) if at % 4), key=lambda at: -scores[at])
-    assert len(steps.plan.shards["web"]) > 5
+    assert len(steps.shards["web"]) > 5
     assert kept() == sorted(at + 1 for at in ranked[:count])
 
 

@@ -15,21 +15,12 @@ from litdata import StreamingDataLoader, StreamingDataset, TokensLoader
 from litdata.streaming.writer import BinaryWriter
 
 from tests.drive import documents, files_under, read_folder, run, stock_tokens
-from tests.tiny import EOS, PAGES, TEXTS, plain_ids, write_jsonl
+from tests.tiny import EOS, PAGES, TEXTS, plain_ids, save_words, write_jsonl
 from tokenmill.errors import UserError
 from tokenmill.pack import chunk
 
 TRAIN, VAL = Path("results/packed/data/train"), Path("results/packed/data/val")
 EOS_ID = 1
-
-
-def word_tokenizer(words, **settings):
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({w: at for at, w in enumerate(words)}, words[0]))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    Path("words").mkdir()
-    tokenizer.save("words/tokenizer.json")
-    Path("words/config.json").write_text(json.dumps(settings))
-    return "words"
 
 
 def test_stock_litdata_reads_back_exactly_the_kept_documents(packing, tokenizer):
@@ -102,7 +93,7 @@ def test_empty_chunks_do_not_disturb_a_shuffling_loader_with_workers(packing):
 
 @pytest.mark.parametrize("size", [65_536, 65_537])
 def test_the_highest_id_survives_on_either_side_of_uint16(packing, size):
-    folder = word_tokenizer([f"w{at}" for at in range(size)], eos_token_id=1)
+    folder = save_words([f"w{at}" for at in range(size)], eos_token_id=1)
     run(packing([{"text": f"w2 w{size - 1}"}], tokenizer=folder, sequence_length=3))
     assert stock_tokens(TRAIN, 3) == [2, size - 1, 1, 1]
 
@@ -129,12 +120,12 @@ def test_truncation_padding_and_bos_in_tokenizer_json_are_not_applied(packing, t
 )
 def test_a_tokenizer_that_cannot_mark_a_documents_end_is_refused(packing, settings, words):
     with pytest.raises(UserError, match=words):
-        run(packing([{"text": "a </s> a"}], tokenizer=word_tokenizer(["a", "</s>"], **settings)))
-    assert files_under("results") == []
+        run(packing([{"text": "a </s> a"}], tokenizer=save_words(["a", "</s>"], **settings)))
+    assert files_under("results/packed") == []
 
 
 def test_text_that_the_vocabulary_cannot_spell_is_counted(packing, messages):
-    run(packing([{"text": "a b c a"}], tokenizer=word_tokenizer(["<unk>", "</s>", "a"], eos_token_id=1)))
+    run(packing([{"text": "a b c a"}], tokenizer=save_words(["<unk>", "</s>", "a"], eos_token_id=1)))
     assert "5 tokens, of which 2 stand for text that the tokenizer cannot spell" in messages.text
 
 

@@ -127,10 +127,8 @@ class Source(Encoded):
             raise ValueError("`files` names the files itself, so `subset` and `split` have no use beside it.")
         if not all(re.fullmatch(r"[\w.-]+", name) for name in self.splits) or len({*self.splits}) < len(self.splits):
             raise ValueError("`split` must be a name, or different ones joined by +. For a slice, use `limit`.")
-        if (
-            len(ways := [key for key in ("text", "format", "messages", "transform") if key in self.model_fields_set])
-            > 1
-        ):
+        ways = [key for key in ("text", "format", "messages", "transform") if key in self.model_fields_set]
+        if len(ways) > 1:
             raise ValueError(f"`{ways[0]}` and `{ways[1]}` each say how a row becomes a document. Keep one.")
         if not (self.messages or self.transform):
             _refuse_given(self, ["tools"], "without `messages` or `transform`")

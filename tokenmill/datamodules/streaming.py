@@ -128,9 +128,8 @@ class StreamingDataModule(Loading):
         source = {key: os.fspath(value) if isinstance(value, Path) else value for key, value in source.items()}
         dataset = {"tokenizer": str(tokenizer), "sequence_length": sequence_length, "validation": validation}
         dataset |= {"chat_template": str(chat_template)} if chat_template else {}
-        dataset |= {"name": "stream", "mix": [{"source": "stream"}]} | (
-            {"loss_on": loss_on} if loss_on == "all" else {}
-        )
+        dataset |= {"loss_on": loss_on} if loss_on == "all" else {}
+        dataset |= {"name": "stream", "mix": [{"source": "stream"}]}
         config = validate({"sources": [{"name": "stream", **source}], "datasets": [dataset]}, type(self).__name__)
         if shuffle_buffer < 0 or validation_rows < 0:
             raise UserError("`shuffle_buffer` and `validation_rows` cannot be negative.")

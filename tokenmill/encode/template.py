@@ -69,9 +69,8 @@ def named_tokens(folder: Path) -> dict[str, str]:
     found = {}
     for file in filter(Path.exists, (folder / "special_tokens_map.json", folder / "tokenizer_config.json")):
         for key, token in read_json(file).items():
-            if key.endswith("_token") and isinstance(
-                text := token["content"] if isinstance(token, dict) else token, str
-            ):
+            text = token.get("content") if isinstance(token, dict) else token
+            if key.endswith("_token") and isinstance(text, str):
                 found[key] = text
     return found
 

@@ -59,10 +59,8 @@ class HubFiles:
         if source.limit:
             return list(first_rows(self._lazily(), source.limit, source.shard_size, self._measure))
         unread = list(filter(_lacks_footer, self._listing.files))
-        progress, threads = (
-            Progress(f"{source.hub}: read", len(unread), "footers"),
-            ThreadPoolExecutor(_REQUESTS_AT_ONCE),
-        )
+        progress = Progress(f"{source.hub}: read", len(unread), "footers")
+        threads = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
         try:
             for _ in threads.map(self._read_footer, unread):
                 progress.advance(1)

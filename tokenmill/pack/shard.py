@@ -34,10 +34,8 @@ def pack_shard(job: PackJob) -> None:
     # Until the index job has run again, the old index would describe these chunks wrongly, or name deleted ones.
     for split in layout.SPLITS:
         layout.path(layout.INDEX, dataset=settings.dataset, split=split).unlink(missing_ok=True)
-    tokenizer, encoding = (
-        Tokenizer(settings.tokenizer.open(), str(settings.tokenizer)),
-        Encoding.load(settings.encoding),
-    )
+    tokenizer = Tokenizer(settings.tokenizer.open(), str(settings.tokenizer))
+    encoding = Encoding.load(settings.encoding)
     encoder, packing = Encoder(tokenizer, encoding, settings.loss_on), settings.packing_with(bool(encoding.chat))
     rows, records = Rows(job.selection, job.shard), {split: Record() for split in layout.SPLITS}
     names = {"dataset": settings.dataset, "source": job.selection.source, "shard": job.shard.name}
@@ -72,7 +70,7 @@ def _documents(
 ) -> Iterator[tuple[int, Document, np.ndarray]]:
     """Yield the index, document and ids of each kept row, and note the others in `record`."""
     progress = Progress("packed", None, "rows")
-    selections = (select(rows, job.settings.dataset, job.selection, job.position))
+    selections = one_ahead(select(rows, job.settings.dataset, job.selection, job.position))
     for selected in selections:
         for index, reason in selected.dropped.items():
             record.add_dropped(index, reason)

@@ -45,9 +45,8 @@ class SplitJob(Job):
 
 def split_name(piece: Piece) -> str:
     assert piece.part
-    return (
-        f"{stem(piece.path)}-{digest(str((piece.path, piece.hash, piece.part[1], piece.encoding, piece.limit)))[:10]}"
-    )
+    identity = piece.path, piece.hash, piece.part[1], piece.encoding, piece.limit
+    return f"{stem(piece.path)}-{digest(str(identity))[:10]}"
 
 
 def parts_folder(source: str, piece: Piece) -> Path:

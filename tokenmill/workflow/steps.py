@@ -76,9 +76,8 @@ class Steps:
         selection, planned = self._selection(dataset, source), self._shard(source, shard)
         position = self.positions[source][shard] if selection.top else None
         top = [self.top(dataset, source)] if selection.top else []
-        return {"selection": selection, "shard": planned.ref, "position": position}, self._rows(
-            selection, planned
-        ) + top
+        fields = {"selection": selection, "shard": planned.ref, "position": position}
+        return fields, self._rows(selection, planned) + top
 
     def _mix(self, dataset: str, weighted: bool) -> list[Ingredient]:
         return [
@@ -207,18 +206,14 @@ class Steps:
 
     @remembered
     def count(self, dataset: str) -> Step:
-        job, output = (
-            CountJob(dataset=dataset, mix=self._mix(dataset, False)),
-            layout.KEPT_ACCOUNTS.format(dataset=dataset),
-        )
+        job = CountJob(dataset=dataset, mix=self._mix(dataset, weighted=False))
+        output = layout.KEPT_ACCOUNTS.format(dataset=dataset)
         return make_step(job, [output], *self._each_shard(dataset, self.keep), receipt=output)
 
     @remembered
     def encoding(self, dataset: str) -> Step:
-        tokenizer, template = (
-            named(self.plan.tokenizers, dataset, "dataset with a tokenizer named"),
-            self.plan.templates[dataset],
-        )
+        tokenizer = named(self.plan.tokenizers, dataset, "dataset with a tokenizer named")
+        template = self.plan.templates[dataset]
         readings = {source: selection.reading for source, selection in self.plan.selections[dataset].items()}
         is_chat = self.datasets[dataset].asks_for_chat or any(each.messages or each.turns for each in readings.values())
         undecided = {source: each for source, each in readings.items() if each.transform and not is_chat}
@@ -252,7 +247,7 @@ class Steps:
         outputs = [layout.INDEX.format(dataset=dataset, split=split) for split in layout.SPLITS]
         outputs.append(layout.TOKENIZER.format(dataset=dataset))
         upstream = [*self._each_shard(dataset, self.pack), self.encoding(dataset), *self._fetched(settings.tokenizer)]
-        job = packing.IndexJob(settings=settings, mix=self._mix(dataset, True))
+        job = packing.IndexJob(settings=settings, mix=self._mix(dataset, weighted=True))
         return make_step(job, [manifest, *outputs], *upstream, receipt=manifest)
 
     @remembered

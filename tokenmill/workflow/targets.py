@@ -29,9 +29,8 @@ class Targets:
             accounts = layout.path(layout.KEPT_ACCOUNTS, dataset=dataset)
             stale += unplanned(accounts.parent, {accounts.name, *sources})
             for source in sources:
-                stale += unplanned(
-                    accounts.parent / source, {f"{name}.parquet" for name in self._steps.positions[source]}
-                )
+                planned = {f"{name}.parquet" for name in self._steps.positions[source]}
+                stale += unplanned(accounts.parent / source, planned)
         return stale
 
     def retire_job(self) -> RetireJob:
