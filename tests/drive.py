@@ -1,5 +1,6 @@
 """Two ways to run a config in the working directory: its jobs in this process, which is quick, or real Snakemake."""
 
+import json
 import os
 import re
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
@@ -26,21 +28,37 @@ from tokenmill.pack.index import write_index
 from tokenmill.pack.shard import pack_shard
 from tokenmill.plan.hashing import ScanCache
 from tokenmill.plan.shards import local_files, plan_shards
-from tokenmill.read.split import split
+from tokenmill.read.documents import Documents
+from tokenmill.read.shard import ShardReader
+from tokenmill.read.split import SplitJob, split
 from tokenmill.score.prepare import prepare
 from tokenmill.score.sample import draw_sample
 from tokenmill.score.shard import score_shard
 from tokenmill.train.loop import train_model
 from tokenmill.workflow.plan import make_plan
+from tokenmill.workflow.source import plan_source
 from tokenmill.workflow.steps import Steps
 from tokenmill.workflow.targets import Targets
 
 
-def shards_of(path, shard_size=10**9, encoding=None):
+def shards_of(path, shard_size=10**9):
     with ScanCache() as cache:
-        return plan_shards(
-            local_files([path] if isinstance(path, str) else path, shard_size, encoding, cache), shard_size
-        )
+        return plan_shards(local_files([path], shard_size, None, cache), shard_size)
+
+
+def readers(path, **source):
+    """Plan and split a source, and return a reader for each of its shards, with the way to its documents."""
+    with ScanCache() as cache:
+        planned = plan_source(validate({"sources": [{"name": "web", "path": path, **source}]}).sources[0], cache)
+    for piece in planned.pieces:
+        if piece.part and piece.part[0] == 0:
+            split(SplitJob(source="web", file=piece))
+    return [ShardReader("web", shard.pieces) for shard in planned.shards], Documents(planned.reading)
+
+
+def read_documents(path, **source):
+    shards, made = readers(path, **source)
+    return [each for shard in shards for batch in shard.batches() for each in shard.documents(*batch, made)]
 
 
 def plan(config):
@@ -110,6 +128,24 @@ def stock_tokens(folder, sequence_length):
     """Return every token that stock litdata reads from a packed split."""
     dataset = StreamingDataset(str(folder), item_loader=TokensLoader(sequence_length + 1))
     return [token for block in dataset for token in block.tolist()]
+
+
+def records_of(split="train", dataset="data"):
+    """Return the stored ids of each document under its file and row, put together from the records alone."""
+    folder, found = Path("results/packed", dataset), {}
+    dtype = json.loads((folder / "dataset.json").read_text())["dtype"]
+    for path in sorted((folder / split).glob("*.bin")):
+        tokens = np.fromfile(path, dtype, offset=12).tolist()
+        spans = [row for row in pq.read_table(path.with_suffix(".parquet")).to_pylist() if not row["dropped"]]
+        for span in sorted(spans, key=lambda span: (span["row"], span["offset"])):
+            ids = found.setdefault((span["file"], span["row"]), [])
+            assert len(ids) == span["offset"]
+            ids += tokens[span["start"] : span["start"] + span["tokens"]]
+    return found
+
+
+def accounts_of(source="web", dataset="data"):
+    return json.loads(Path("results/packed", dataset, "dataset.json").read_text())["sources"][source]
 
 
 def documents(tokens, eos_id):

@@ -6,6 +6,7 @@ from tokenmill.config.load import load, read, validate
 from tokenmill.errors import UserError
 
 SOURCE = {"name": "web", "path": "a.jsonl"}
+ON_HUB = {"name": "web", "hub": "me/data"}
 
 
 def whole(source=None, entry=None, train=None, architecture="pythia-14m"):
@@ -15,6 +16,12 @@ def whole(source=None, entry=None, train=None, architecture="pythia-14m"):
         "datasets": [{"name": "data", "tokenizer": "t", "mix": [{"source": "web", **(entry or {})}]}],
         "models": [{"name": "lm", "dataset": "data", "architecture": architecture, "train": train}],
     }
+
+
+def with_dataset(**settings):
+    """`...` removes a key."""
+    raw = whole()
+    return raw | {"datasets": [{key: v for key, v in (raw["datasets"][0] | settings).items() if v is not ...}]}
 
 
 def complaint(raw):
@@ -44,7 +51,7 @@ def test_typos_bad_values_and_dangling_names_are_all_reported_at_once():
         ({}, "nothing to make"),
         ({"sources": {"web": {}}}, "sources: must be a list"),
         ({"sources": "web"}, "sources[0]: must be a mapping"),
-        ({"sources": [{"name": "web"}]}, "sources[web]: key 'path' is required"),
+        ({"sources": [{"name": "web"}]}, "sources[web]: give either `path`"),
         ({"sources": [SOURCE | {1: 2}]}, "sources[web]: unknown key 1"),
         ({"sources": [SOURCE, SOURCE | {"name": "Web"}]}, "more than one is named 'web'"),
         ({"sources": [SOURCE | {"name": "../up"}]}, "becomes a folder name"),
@@ -66,6 +73,26 @@ def test_typos_bad_values_and_dangling_names_are_all_reported_at_once():
         (whole(entry={"keep": "edu.int_scor > 1"}), "Did you mean 'int_score'?"),
         (whole(architecture={"name": "pythia-14m", "rotary_percentage": 25}), "less than or equal to 1"),
         (whole(architecture={"name": "pythia-14m", "rope_adjustments": {"factor": "x"}}), "'x' is not a number"),
+        (whole({"hub": "me/data"}), "give either `path`, for local files, or `hub`"),
+        (whole({"subset": "a", "split": "test"}), "`subset` and `split` have no use without `hub`"),
+        ({"sources": [ON_HUB | {"hub": "me/data@v2"}]}, "A branch goes in `revision`"),
+        ({"sources": [ON_HUB | {"files": "*.csv", "subset": "a"}]}, "`files` names the files itself"),
+        ({"sources": [ON_HUB | {"split": "train[:10%]"}]}, "For a slice, use `limit`"),
+        ({"sources": [ON_HUB | {"split": "train+train"}]}, "or different ones joined by +"),
+        (whole({"limit": 0}), "limit: must be greater than or equal to 1"),
+        (whole({"encoding": "ansi"}), "'ansi' is not a text encoding"),
+        (whole({"encoding": "rot13"}), "'rot13' is not a text encoding"),
+        (whole({"format": "Q: question"}), "has no {column}"),
+        (whole({"format": "{a}", "messages": "b"}), "`format` and `messages` each say how"),
+        (whole({"tools": "tools"}), "`tools` has no use without `messages`"),
+        (whole({"transform": "rows.py"}), "must name a file and a function"),
+        (whole({"messages": [{"role": "human", "content": "{a}"}]}), "must be 'system', 'user' or 'assistant'"),
+        (whole({"messages": [{"role": "user", "content": {"a": None}}]}), "Put it in quotes"),
+        (with_dataset(loss_on="all"), "has no use, as no source of the mix has `messages`"),
+        (with_dataset(mix=[{"source": "web", "weight": 1}, {"source": "b"}]), "'b' has none"),
+        (with_dataset(mix=[{"source": "web", "weight": 0}]), "weight: must be greater than 0"),
+        (with_dataset(tokenizer=..., packing="none"), "`packing` has no use without a `tokenizer`"),
+        (with_dataset(tokenizer=...), "needs a `tokenizer` to be trained on"),
         (whole(train={"steps": True}), "not a whole number"),
         (whole(train={"steps": 1.5}), "not a whole number"),
         (whole(train={"learning_rate": float("nan")}), "not a number"),

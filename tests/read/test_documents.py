@@ -1,0 +1,93 @@
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.drive import plan, read_documents
+from tests.tiny import write_jsonl
+from tokenmill.errors import UserError
+
+
+def made(rows, **source):
+    write_jsonl("a.jsonl", rows)
+    return read_documents("a.jsonl", **source)
+
+
+def test_format_substitutes_once_and_writes_other_values_plainly():
+    rows = [{"q": "{a} {{", "a": 7}, {"q": ["x", None], "a": True}, {"q": "only", "a": None}, {"q": " ", "a": None}]
+    assert made(rows, format="{{Q}}: {q}\nA: {a}") == [
+        "{Q}: {a} {{\nA: 7",
+        '{Q}: ["x", null]\nA: true',
+        "{Q}: only\nA: ",
+        "",
+    ]
+
+
+@pytest.mark.parametrize("name", ["q.__class__", "q[0]", "q!r", "q:>9"])
+def test_format_knows_only_column_names(name):
+    with pytest.raises(UserError, match="has a column"):
+        made([{"q": "a"}], format=f"{{{name}}}")
+
+
+def test_a_row_without_a_column_of_its_format_is_named():
+    with pytest.raises(UserError, match=r"a.jsonl, line 2: the row has no column 'a'"):
+        made([{"q": "1", "a": "2"}, {"q": "3"}], format="{q} {a}")
+
+
+def test_turns_are_built_from_columns_and_an_empty_system_turn_is_left_out():
+    turns = [
+        {"role": role, "content": text} for role, text in (("system", "{s}"), ("user", "{q}?"), ("assistant", "{a}"))
+    ]
+    first, second = made(
+        [{"s": "Be kind", "q": "Why", "a": "So"}, {"s": None, "q": "How", "a": "Thus"}], messages=turns
+    )
+    assert [tuple(turn.values()) for turn in first.messages + second.messages] == [
+        *[("system", "Be kind"), ("user", "Why?"), ("assistant", "So")],
+        *[("user", "How?"), ("assistant", "Thus")],
+    ]
+
+
+def test_a_transform_gives_text_messages_or_nothing():
+    Path("rows.py").write_text(
+        "def convert(row):\n"
+        "    turns = [{'from': 'human', 'value': row['q']}]\n"
+        "    return {'t': row['q'].upper(), 'm': turns, 'd': {'messages': turns, 'tools': [{'name': 'f'}]}}.get(row['q'])"
+    )
+    text, plain, with_tools, nothing = made([{"q": q} for q in "tmdx"], transform="rows.py:convert")
+    assert (text, nothing) == ("T", None)
+    assert plain.messages == [{"role": "user", "content": "m"}]
+    assert with_tools.tools == [{"type": "function", "function": {"name": "f"}}]
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("def f(row):\n    return row['b']", "a.jsonl, line 1: the transform failed in rows.py, line 2: KeyError: 'b'"),
+        ("def f(row):\n    return row", "a.jsonl, line 1: rows.py:f returned {'a': 1}. It must return a text"),
+        ("def ff(row): pass", "rows.py has no function 'f'. Did you mean 'ff'"),
+        ("import absent", "cannot load rows.py, line 1: ModuleNotFoundError"),
+        ("def f(row", "cannot load rows.py: SyntaxError"),
+        (None, "there is no file rows.py"),
+    ],
+)
+def test_a_transform_that_fails_is_named_with_the_row(code, words):
+    if code:
+        Path("rows.py").write_text(code)
+    with pytest.raises(UserError, match=words):
+        made([{"a": 1}], transform="rows.py:f")
+
+
+def test_planning_does_not_run_a_transform_but_tracks_its_file(packing):
+    config, params = packing(), set()
+    config["sources"][0]["transform"] = "rows.py:f"
+    for number in range(2):
+        Path("rows.py").write_text(f"open('ran', 'w')\ndef f(row): return '{number}'")
+        params.add(plan(config).made["index", "data"].job.param)
+    assert len(params) == 2 and not Path("ran").exists()
+
+
+def test_a_long_parquet_cell_is_refused_too():
+    pq.write_table(pa.table({"text": ["a", "\xe9" * 16_000_001]}), "a.parquet")
+    with pytest.raises(UserError, match=r"a.parquet, row 2: one document may take at most 32 MB"):
+        read_documents("a.parquet")
