@@ -48,6 +48,18 @@ def packing(tokenizer):
 
 
 @pytest.fixture
+def chatting(packing):
+    """Write rows with `messages`, and return a config that packs them with chatml. `...` removes a setting."""
+
+    def make(rows, entry=None, **settings):
+        config = packing(rows, "1MB", entry, **{"chat_template": "chatml", "sequence_length": 512} | settings)
+        config["sources"][0] |= {key: key for key in ("messages", "tools") if key in rows[0]}
+        return config | {"datasets": [{key: v for key, v in config["datasets"][0].items() if v is not ...}]}
+
+    return make
+
+
+@pytest.fixture
 def training(packing):
     """Return a config that trains model `lm` on the demo's pages."""
 

@@ -5,11 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
 from tests.drive import files_under, snakemake
-from tests.tiny import PAGES, ROOT
+from tests.tiny import PAGES, ROOT, plain_ids
 from tokenmill import progress
 from tokenmill.errors import UserError
 from tokenmill.stored import new_file, new_folder, read_json
@@ -28,8 +29,8 @@ def test_a_broken_row_ends_the_console_is_in_the_log_and_leaves_no_output(packin
     config = packing([*PAGES, {"txt": "a"}], "1MB")
     message = "pages.jsonl, line 151: the row has no column 'text'. Did you mean 'txt'?"
     assert message in "".join(snakemake(config=config, fails=True).splitlines()[-8:])
-    assert message in next(Path("logs").rglob("*.log")).read_text()
-    assert files_under("results") == []
+    assert message in next(Path("logs/pack").rglob("*.log")).read_text()
+    assert files_under("results/packed") == []
 
 
 def test_a_shard_that_is_not_planned_is_named(packing):
@@ -37,13 +38,18 @@ def test_a_shard_that_is_not_planned_is_named(packing):
     assert "Error: the plan has no shard 'pages-1'" in console
 
 
-def test_a_job_runs_by_hand_from_its_printed_command_and_users_text_stays_text(packing):
+def test_a_job_runs_by_hand_from_its_printed_command_and_users_text_stays_text(packing, tokenizer):
     config = packing(shard_size="1MB", entry={"keep": """id != "$(touch pwned) `touch pwned` '; {input}" """})
+    config["sources"][0]["format"] = "{text} {{output}} '$(touch pwned)'"
     Path("elsewhere").mkdir()
     Path("elsewhere/mine.yaml").write_text(yaml.safe_dump(config))
     console = snakemake("-n", "-p", "--configfile", "mine.yaml", "--directory", "..", folder="elsewhere")
-    subprocess.run(re.search(r"PYTHONPATH=.*pack\.py .*(?= 2>&1)", console)[0], shell=True, check=True)
-    assert len(files_under("results/packed")) == 4
+    for script in ("encode", "pack"):
+        subprocess.run(re.search(rf"PYTHONPATH=.*{script}\.py .*(?= 2>&1)", console)[0], shell=True, check=True)
+    expected = plain_ids(tokenizer, [PAGES[0]["text"] + " {output} '$(touch pwned)'"])[0]
+    assert (
+        np.fromfile(files_under("results/packed/data/train")[0], "<u2", len(expected), offset=12).tolist() == expected
+    )
     assert not Path("pwned").exists()
 
 

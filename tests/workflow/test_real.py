@@ -32,7 +32,7 @@ def test_the_demo_keeps_the_educational_pages_trains_on_them_and_then_has_nothin
     rows = read_folder("results/scored/pages/edu")
     assert spearmanr([row["score"] for row in rows], [row["grade"] for row in rows]).statistic > 0.8
     summary = subprocess.check_output([sys.executable, ROOT / "scripts/summary.py", "config.yaml"], text=True)
-    assert f"kept {sum(row['int_score'] >= 3 for row in rows)} of 150 pages" in summary
+    assert f"kept {sum(row['int_score'] >= 3 for row in rows)} of 150 rows" in summary
     before, after = map(float, re.search(r"validation loss (\S+) before and (\S+) after", summary).groups())
     assert after < before - 2
     assert len(generate(re.search(r"The model is in (.*)", summary)[1])) > len("The")

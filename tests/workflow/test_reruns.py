@@ -18,6 +18,7 @@ from tokenmill.workflow.summary import summarise
 CLASSIFIER = {"train_classifier": 1, "copy_classifier": 1}
 TRAINING = {"train_model": 1, "export_model": 1}
 PACKING = {"find_top": 1, "pack_shard": 3, "index_dataset": 1} | TRAINING
+FIRST_TIME = {"draw_sample": 1, "prepare_encoding": 1}
 SCORING = {"prepare_classifier": 1, "score_shard": 2} | PACKING | {"pack_shard": 2}
 CONFIG = f"""
 sources:
@@ -66,9 +67,9 @@ def edit(path, old, new):
 
 def test_a_dry_run_shows_every_job_and_each_leaves_a_log(first_run):
     folder, planned, console = first_run
-    assert planned == CLASSIFIER | SCORING | PACKING
-    assert "13 of 13 steps (100%) done" in console
-    assert len([log for log in (folder / "logs").rglob("*.log") if log.read_text()]) == sum(planned.values()) == 12
+    assert planned == FIRST_TIME | CLASSIFIER | SCORING | PACKING
+    assert "15 of 15 steps (100%) done" in console
+    assert len([log for log in (folder / "logs").rglob("*.log") if log.read_text()]) == sum(planned.values()) == 14
 
 
 def test_a_touch_a_comment_a_respelling_and_micro_batch_size_redo_nothing(finished):
@@ -98,7 +99,7 @@ def test_a_touch_a_comment_a_respelling_and_micro_batch_size_redo_nothing(finish
             "tokenizer/tokenizer.json",
             '_digits": true',
             '_digits":false',
-            {"pack_shard": 3, "index_dataset": 1} | TRAINING,
+            {"prepare_encoding": 1, "pack_shard": 3, "index_dataset": 1} | TRAINING,
         ),
     ],
 )
@@ -162,14 +163,20 @@ NEW_TRAINING = {
 }
 SETTINGS = [
     *[("Source", "path", "copy.jsonl", FROM_SCORE), ("Source", "text", "id", FROM_SCORE)],
-    ("Source", "shard_size", "30kB", FROM_SCORE),
+    *[("Source", "shard_size", "30kB", FROM_SCORE), ("Source", "limit", 100, FROM_SCORE)],
+    *[("Source", "encoding", "cp1252", FROM_SCORE), ("Source", "format", "{id} {text}", FROM_SCORE)],
+    *[
+        ("Source", key, value, {"encoding"} | FROM_SCORE)
+        for key, value in (("messages", "id"), ("transform", "a.py:f"))
+    ],
+    ("Labels", "encoding", "cp1252", FROM_CLASSIFIER),
     *[("Classifier", "model", "copy", FROM_CLASSIFIER), ("Classifier", "max_length", 9, FROM_CLASSIFIER)],
     ("Classifier", "precision", "bf16", {"prepare"} | FROM_SCORE),
     *[("Labels", "path", "copy.jsonl", FROM_CLASSIFIER), ("Labels", "text", "id", FROM_CLASSIFIER)],
     ("Labels", "score", "id", FROM_CLASSIFIER),
     *[("MixEntry", "keep", "grade > 1", {"top"} | FROM_PACK), ("MixEntry", "top", 0.5, {"top"} | FROM_PACK)],
-    *[("Dataset", "tokenizer", "copy", FROM_PACK), ("Dataset", "sequence_length", 8, FROM_PACK)],
-    ("Dataset", "validation", 0, FROM_PACK),
+    *[("Dataset", "tokenizer", "copy", {"encoding"} | FROM_PACK), ("Dataset", "sequence_length", 8, FROM_PACK)],
+    *[("Dataset", "validation", 0, FROM_PACK), ("Dataset", "packing", "none", FROM_PACK)],
     ("Model", "architecture", ARCHITECTURE | {"n_layer": 1}, FROM_TRAIN),
     *[("Train", key, value, FROM_TRAIN) for key, value in NEW_TRAINING.items()],
     ("Train", "micro_batch_size", 1, set()),
@@ -184,12 +191,13 @@ def changed_stages(before, after):
 def test_each_setting_changes_the_tracked_param_of_exactly_its_stages(finished):
     shutil.copy("web.jsonl", "copy.jsonl")
     shutil.copytree("encoder", "copy")
+    Path("a.py").touch()
     for section, key, value, stages in SETTINGS:
         config = yaml.safe_load(CONFIG)
         part = {name: config[f"{name.lower()}s"][0] for name in ("Source", "Classifier", "Dataset", "Model")}
         part |= {"Labels": part["Classifier"]["labels"], "MixEntry": part["Dataset"]["mix"][0]}
         (part | {"Train": part["Model"]["train"]})[section][key] = value
-        assert changed_stages(yaml.safe_load(CONFIG), config) == stages, (section, key)
+        assert changed_stages(yaml.safe_load(CONFIG), config) - {"split"} == stages, (section, key)
 
 
 def test_a_ready_classifiers_settings_and_the_choice_between_two_are_tracked(finished):
@@ -206,13 +214,32 @@ def test_a_ready_classifiers_settings_and_the_choice_between_two_are_tracked(fin
     assert changed_stages(config("b"), config("b", max_length=9)) == {"prepare", "score"}
 
 
-def test_no_setting_is_missing_from_the_two_tests_above():
+CHAT_SETTINGS = [
+    ("sources", "tools", "grade", {"pack", "index"}),
+    ("datasets", "chat_template", "chatml", {"encoding", "pack", "index"}),
+    ("datasets", "loss_on", "all", {"pack", "index"}),
+    ("datasets", "mix", [{"source": "web", "weight": 2}], {"index"}),
+]
+
+
+def test_the_settings_of_conversations_are_tracked_and_a_weight_packs_nothing_again(packing):
+    def config():
+        return packing() | {"sources": [{"name": "web", "path": "pages.jsonl", "messages": "text"}]}
+
+    for section, key, value, stages in CHAT_SETTINGS:
+        (changed := config())[section][0][key] = value
+        assert changed_stages(config(), changed) == stages, key
+
+
+def test_no_setting_is_missing_from_the_three_tests_above():
     sections = ("Source", "Labels", "Classifier", "MixEntry", "Dataset", "Train", "Model")
     keys = {(section, key) for section in sections for key in getattr(schema, section).model_fields}
     structure = {"name", "score_with", "labels", "source", "mix", "dataset", "train"}
-    one_meaning = {"backend", "packing", "optimizer"}
-    untested = {key for _, key in keys - {setting[:2] for setting in SETTINGS}}
-    assert untested == structure | one_meaning | {"positive_label", "classifier"}
+    one_meaning = {"backend", "optimizer"}
+    # These only choose files, which tests/fetch/test_data.py follows into the jobs.
+    on_the_hub = {"hub", "subset", "files", "split", "revision"}
+    untested = {key for _, key in keys - {setting[:2] for setting in SETTINGS}} - {each[1] for each in CHAT_SETTINGS}
+    assert untested | {"mix"} == structure | one_meaning | on_the_hub | {"positive_label", "classifier", "weight"}
 
 
 def test_after_shard_size_changes_no_stale_shard_is_left(finished):
@@ -249,7 +276,7 @@ def test_chunks_are_the_same_bytes_whatever_the_cores_also_through_a_split(packi
     config = packing(validation=0.1, shard_size="15kB")
     Path("pages.jsonl.gz").write_bytes(gzip.compress(Path("pages.jsonl").read_bytes()))
     config["sources"][0]["path"] = "pages.jsonl.gz"
-    assert would_run(config=config) == {"split": 1, "pack_shard": 3, "index_dataset": 1}
+    assert would_run(config=config) == {"split": 1, "prepare_encoding": 1, "pack_shard": 3, "index_dataset": 1}
     results = []
     for cores in ("1", "4"):
         snakemake("--forceall", "--cores", cores)
