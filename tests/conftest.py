@@ -1,9 +1,12 @@
 import logging
+import threading
+from pathlib import Path
 
 import pytest
 import torch
 
 from tests import tiny
+from tests.hub import Hub
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +33,30 @@ def bert(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models") / "bert"
     tiny.save_classifier(folder)
     return str(folder)
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """A loopback Hub that this process and those that it starts take for the real one."""
+    with Hub() as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HF_HOME", str(cache := Path("cache").absolute()))
+        monkeypatch.delenv("HF_HUB_CACHE", raising=False)
+        # The clients read their environment only when they are imported.
+        for name, value in {
+            "huggingface_hub.constants.ENDPOINT": server.url,
+            "huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE": server.url
+            + "/{repo_id}/resolve/{revision}/{filename}",
+            "huggingface_hub.constants.HF_HUB_CACHE": str(cache / "hub"),
+            "huggingface_hub.hf_api.api.endpoint": server.url,
+            "datasets.config.HF_ENDPOINT": server.url,
+            "datasets.config.HUB_DATASETS_URL": server.url + "/datasets/{repo_id}/resolve/{revision}/{path}",
+            "tokenmill.plan.hub.FIRST_WAIT_SECONDS": 0,
+        }.items():
+            monkeypatch.setattr(name, value)
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture

@@ -2,10 +2,10 @@
 
 import dataclasses
 import glob
-import logging
 import tempfile
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 from tokenmill.config.schema import Source
 from tokenmill.errors import UserError, first_line, suggest
@@ -78,13 +78,12 @@ def _of_subset(source: Source, commit: str, root: str) -> list[str]:
 def _subset(source: Source, commit: str) -> Any:
     import datasets
 
-    # Planning is no download to be counted.
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
-    datasets.logging.set_verbosity(logging.ERROR)
-    datasets.disable_progress_bars()
+    # Planning is no download to be counted, and has no question for the dataset viewer's host. The settings are put
+    # back, as a data module shares its process with the user's own use of the library.
+    quiet = patch.multiple(datasets.config, HF_UPDATE_DOWNLOAD_COUNTS=False, USE_PARQUET_EXPORT=False)
     try:
         # With the prefix, a local folder of that name is not taken instead. With an empty cache, nor is an old copy.
-        with tempfile.TemporaryDirectory() as cache:
+        with quiet, tempfile.TemporaryDirectory() as cache:
             name = f"{ON_THE_HUB}{source.hub}"
             return datasets.load_dataset_builder(name, source.subset, revision=commit, cache_dir=cache).config
     except RuntimeError as error:

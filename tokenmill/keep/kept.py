@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -82,7 +82,7 @@ def _built_columns(reading: Reading) -> pa.Schema:
 def _built_cell(document: Document, name: str) -> str | None:
     if not isinstance(document, Conversation):
         return document if name == "text" else None
-    value: Any = {"messages": document.messages, "tools": document.tools}.get(name)
+    value = {"messages": document.as_given(), "tools": document.tools}.get(name)
     return None if value is None else to_json(value)
 
 

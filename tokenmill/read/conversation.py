@@ -1,6 +1,7 @@
 """Conversations, from ShareGPT's form or OpenAI's into the one that chat templates expect."""
 
 import json
+from copy import deepcopy
 from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
@@ -66,6 +67,14 @@ class Conversation:
             calls = [call["function"] for call in message.get("tool_calls", ())]
             parts += [message["content"], *(f"{call['name']}({to_json(call['arguments'])})" for call in calls)]
         return "\n\n".join(filter(None, parts))
+
+    def as_given(self) -> list[Message]:
+        """Return the messages with arguments that came as text as that text, so that storing them changes nothing."""
+        messages = deepcopy(self.messages)
+        for call in (call for message in messages for call in message.get("tool_calls", ())):
+            if isinstance(arguments := call["function"]["arguments"], Arguments):
+                call["function"]["arguments"] = str(arguments)
+        return messages
 
 
 def conversation(turns: Any, tools: Any = None) -> Conversation:

@@ -48,7 +48,8 @@ def open_file(path: str) -> BinaryIO:
         return open(path, "rb", buffering=BLOCK)
     from huggingface_hub import HfFileSystem
 
-    return HfFileSystem().open(path)
+    # Its own readline() takes no limit.
+    return io.BufferedReader(HfFileSystem().open(path))
 
 
 @contextmanager

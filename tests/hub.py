@@ -1,0 +1,97 @@
+"""A Hub on loopback, for the real clients. It has what they read: commits, trees and files, with byte ranges."""
+
+import hashlib
+import json
+import re
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import PurePosixPath
+from urllib.parse import parse_qs, unquote, urlsplit
+
+_API = r"/api/(?:models|datasets)/(?P<repo>\w+/[\w-]+)(?:/(?P<action>revision|tree|paths-info)/(?P<rev>[^/]+)/?(?P<path>.*))?"
+_FILE = r"(?:/datasets)?/(?P<repo>\w+/[\w-]+)/(?P<action>resolve)/(?P<rev>[^/]+)/(?P<path>.+)"
+
+
+class Hub(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        # `faults` has, by file, what its next downloads meet: a status, "cut" or "other bytes".
+        self.commits, self.branches, self.faults = {}, {}, {}
+        self.requests, self.downloads = [], []
+
+    def commit(self, repo, files, branch="main"):
+        sha = hashlib.sha1(repr((repo, files)).encode()).hexdigest()
+        self.commits[repo, sha], self.branches[repo, branch] = files, sha
+        return sha
+
+
+def _entry(path, content):
+    entry = {"type": "file", "path": path, "size": len(content)}
+    entry["oid"] = hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+    large = {"oid": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 130}
+    return entry | ({"lfs": large} if path.endswith((".parquet", ".gz")) else {})
+
+
+def _tree(files):
+    folders = {str(parent) for path in files for parent in PurePosixPath(path).parents} - {"."}
+    entries = [{"type": "directory", "path": path, "oid": "0" * 40} for path in sorted(folders)]
+    return entries + [_entry(*file) for file in sorted(files.items())]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        url = urlsplit(self.path)
+        self.server.requests.append(url.path)
+        form = parse_qs(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode() or url.query)
+        match = re.fullmatch(_API, url.path) or re.fullmatch(_FILE, url.path)
+        if not match or (match["repo"], "main") not in self.server.branches:
+            return self._missing("RepoNotFound")
+        repo, revision, path = match["repo"], unquote(match["rev"] or "main"), unquote(match["path"] or "")
+        sha = self.server.branches.get((repo, revision), revision)
+        if (files := self.server.commits.get((repo, sha))) is None:
+            return self._missing("RevisionNotFound")
+        if match["action"] == "resolve":
+            return self._file(path, files[path], sha) if path in files else self._missing("EntryNotFound", sha)
+        if match["action"] == "paths-info":
+            answer = [entry for entry in _tree(files) if entry["path"] in form["paths"]]
+        elif match["action"] == "tree":
+            below = re.escape(f"{path}/" if path else "") + (
+                ".+" if form.get("recursive", [""])[0].lower() == "true" else "[^/]+"
+            )
+            if not (answer := [entry for entry in _tree(files) if re.fullmatch(below, entry["path"])]):
+                return self._missing("EntryNotFound", sha)
+        else:
+            answer = {"id": repo, "sha": sha, "siblings": [{"rfilename": name} for name in files]}
+        self._send(200, json.dumps(answer).encode(), {"Content-Type": "application/json"})
+
+    do_HEAD = do_POST = do_GET
+
+    def _file(self, path, content, sha):
+        entry = _entry(path, content)
+        headers = {"X-Repo-Commit": sha, "ETag": entry.get("lfs", entry)["oid"]}
+        if span := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
+            part = content[int(span[1]) : int(span[2]) + 1 if span[2] else None]
+            extent = f"bytes {span[1]}-{int(span[1]) + len(part) - 1}/{len(content)}"
+            return self._send(206, part, headers | {"Content-Range": extent})
+        fault = None
+        if self.command == "GET":
+            self.server.downloads.append(path)
+            fault = (self.server.faults.get(path) or [None]).pop(0)
+        if isinstance(fault, int):
+            return self._send(fault, b"", {})
+        body = {"cut": content[:100], "other bytes": content[::-1]}.get(fault, content)
+        self._send(200, body, headers | {"Content-Length": len(content)})
+
+    def _missing(self, code, sha=""):
+        self._send(404, b"", {"X-Error-Code": code, "X-Repo-Commit": sha})
+
+    def _send(self, status, body, headers):
+        self.send_response(status)
+        for key, value in ({"Content-Length": len(body)} | headers).items():
+            self.send_header(key, str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
