@@ -152,10 +152,10 @@ def main() -> None:
         tokens = check_ids(texts, documents)
         results |= {name: measure(script, "--only-run", name) for name in arguments.beside}
     print(f"{arguments.megabytes:,} MB of {len(texts):,} pages, {tokens:,} tokens, all as tokenizer.json gives them")
-    print(f"{f'{CORES} cores':12}{'seconds':>9}{'MB/s':>8}{'peak MB':>9}{'tokenmill is':>14}")
-    for name, (seconds, peak) in results.items():
-        ratio = seconds / results["tokenmill"][0]
-        print(f"{name:12}{seconds:9.1f}{arguments.megabytes / seconds:8.1f}{peak:9.0f}{ratio:13.1f}x")
+    print(f"tokenmill's largest process took {results['tokenmill'][1]:,.0f} MB")
+    print(f"{f'{CORES} cores':12}{'seconds':>9}{'MB/s':>8}{'tokenmill is':>14}")
+    for name, (seconds, _) in results.items():
+        print(f"{name:12}{seconds:9.1f}{arguments.megabytes / seconds:8.1f}{seconds / results['tokenmill'][0]:13.1f}x")
 
 
 if __name__ == "__main__":

@@ -66,9 +66,11 @@ def main() -> None:
         )
     trainer = lightning.Trainer(max_steps=arguments.steps, logger=False, enable_checkpointing=False)
     model = LanguageModel(data.vocab_size)
-    trainer.validate(model, data)
+    before = trainer.validate(model, data, verbose=False)
     trainer.fit(model, data)
-    trainer.validate(model, data)
+    if before:
+        after = trainer.validate(model, data, verbose=False)
+        print(f"\nValidation loss {before[0]['val_loss']:.2f} before and {after[0]['val_loss']:.2f} after")
 
 
 if __name__ == "__main__":

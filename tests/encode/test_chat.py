@@ -75,6 +75,11 @@ def test_chatml_learns_the_assistants_words_calls_and_end_of_turn_and_nothing_el
     assert json.loads(Path("results/packed/data/dataset.json").read_text())["dtype"] == "int32"
 
 
+def test_chatml_does_not_tag_a_result_twice(pack):
+    tagged = "<tool_response>\n2\n</tool_response>"
+    assert f"{START}tool\n{tagged}{END}" in pack(turns([("tool", tagged), ("assistant", "Two.")]))[0]
+
+
 TEMPLATES = {
     "headers, trimmed words": (
         "{% for m in messages %}<|other|>{{ m.role }}<|im_start|>\n\n{{ m.content | trim }}<|im_end|>{% endfor %}",

@@ -91,9 +91,21 @@ def test_the_gate_refuses_a_corrupted_conversion_and_writes_nothing(config, monk
     assert files_under("results/models") == []
 
 
+def test_a_chat_model_learns_only_its_turns_and_is_exported_with_its_template_and_stop_token(chatting, config):
+    turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
+    models = config(steps=30, batch_size=1)["models"]
+    run(chatting([{"messages": turns}], sequence_length=40) | {"models": models})
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    prompt = tokenizer.apply_chat_template(turns[:1], add_generation_prompt=True, return_tensors="pt")
+    answer = transformers.AutoModelForCausalLM.from_pretrained(MODEL).generate(**prompt, max_new_tokens=9)
+    answer = answer[0, prompt["input_ids"].shape[1] :]
+    assert tokenizer.decode(answer) == "Hi<|im_end|>"
+    assert json.loads((FINAL / "training.json").read_text())["tokens"] == 30 * len(answer)
+
+
 def test_the_gate_refuses_a_tokenizer_that_transformers_rebuilds(config, tokenizer, monkeypatch):
     run(config(), skip=["export"])
-    copy = lambda _, folder: [(folder / p.name).write_bytes(p.read_bytes()) for p in Path(tokenizer).iterdir()]  # noqa: E731
+    copy = lambda _, folder, more: [(folder / p.name).write_bytes(p.read_bytes()) for p in Path(tokenizer).iterdir()]  # noqa: E731
     monkeypatch.setattr(Tokenizer, "save", copy)
     with pytest.raises(UserError, match="AutoTokenizer gives other ids"):
         run(config(), only=["export"])
@@ -125,7 +137,7 @@ def test_a_model_that_amplifies_rounding_passes_the_gate_but_not_with_another_ep
     checkpoint = Path(shutil.copytree(snapshot_download("EleutherAI/pythia-14m"), "pythia-14m"))
     convert_hf_checkpoint(checkpoint, dtype="float32")
     sample = Tokenizer(checkpoint).encode([" ".join(TEXTS[:3])])[0].tolist()
-    reference = _write_model(checkpoint, Path("out"), 0, sample)
+    reference = _write_model(checkpoint, Path("out"), 0, {"sample": sample})
     assert gate.check_logits(Path("out"), reference) < 2e-3
     saved = json.loads(Path("out/config.json").read_text())
     Path("out/config.json").write_text(json.dumps(saved | {"layer_norm_eps": 1e-6}))

@@ -38,7 +38,7 @@ def scores():
 
 
 def test_every_row_is_scored_once_in_source_order_as_plain_transformers_would(bert, monkeypatch):
-    monkeypatch.setattr("tokenmill.read.shard.BATCH_ROWS", 7)
+    monkeypatch.setattr("tokenmill.read.batches.BATCH_ROWS", 7)
     monkeypatch.setitem(shard.WINDOW_ROWS, "cpu", 20)
     rows = [*PAGES, {"id": "empty", "text": "", "grade": 0}, {"id": "null", "text": None, "grade": 0}]
     run(config(bert, rows, "25kB"))
@@ -143,7 +143,7 @@ def test_auto_tries_bf16_only_where_the_hardware_has_it_and_only_keeps_it_past_t
 ):
     monkeypatch.setattr(hardware, "has_bf16", lambda _: in_hardware)
     monkeypatch.setattr(gate, "TOLERANCE", 1e-4)
-    run(config(bert, precision="auto"), only=["prepare"])
+    run(config(bert, precision="auto"), only=["sample", "prepare"])
     record = json.loads(next(Path("results/prepared/edu").glob("choice-*")).read_text())
     assert (record["gate"]["trials"][0]["precision"], record["choice"]["precision"]) == (first, "fp32")
 
@@ -151,7 +151,7 @@ def test_auto_tries_bf16_only_where_the_hardware_has_it_and_only_keeps_it_past_t
 def test_a_job_on_other_hardware_than_was_prepared_checks_again_and_says_so(bert, monkeypatch, messages):
     monkeypatch.setattr(gate, "TOLERANCE", 1)
     monkeypatch.setattr(hardware, "has_bf16", lambda _: True)
-    run(config(bert, precision="auto"), only=["prepare"])
+    run(config(bert, precision="auto"), only=["sample", "prepare"])
     monkeypatch.setattr(hardware, "has_bf16", lambda _: False)
     run(config(bert, precision="auto"), only=["score"])
     assert notes()[0]["choice"]["precision"] == "fp32"
@@ -162,7 +162,7 @@ def test_the_gate_refuses_a_fast_path_that_is_wrong(bert, monkeypatch):
     monkeypatch.setattr(unpadded, "_first_tokens", lambda layer, pages: torch.stack([page[0] for page in pages]))
     with pytest.raises(UserError, match="fails the gate"):
         run(config(bert))
-    assert files_under("results") == []
+    assert files_under("results") == ["results/prepared/edu/sample.json"]
 
 
 def test_the_gate_tries_padding_even_when_every_sampled_page_is_full_length():
@@ -179,11 +179,11 @@ def test_auto_goes_on_to_fp32_when_torch_lacks_an_operation_in_bf16(monkeypatch)
 
 
 def test_the_gates_sample_is_frozen_at_first_use(bert):
-    run(config(bert, PAGES[:5]), only=["prepare"])
+    run(config(bert, PAGES[:5]), only=["sample", "prepare"])
     (record,) = Path("results/prepared/edu").glob("choice-*")
     first = record.read_text()
     record.unlink()
-    run(config(bert, PAGES[5:]), only=["prepare"])
+    run(config(bert, PAGES[5:]), only=["sample", "prepare"])
     assert record.read_text() == first
 
 
@@ -200,7 +200,7 @@ def test_a_score_that_is_not_finite_names_its_row_and_leaves_no_file(bert):
     weights = load_file("model/model.safetensors")
     weights["bert.embeddings.word_embeddings.weight"][4] = torch.nan
     save_file(weights, "model/model.safetensors")
-    run(config("model", PAGES[:5]), only=["prepare"])
+    run(config("model", PAGES[:5]), only=["sample", "prepare"])
     with pytest.raises(UserError, match=r"pages.jsonl, line 6: model gave a score that is not finite"):
         run(config("model", [*PAGES[:5], {"text": "[MASK]"}]), only=["score"])
     assert files_under(SCORED) == []

@@ -97,7 +97,7 @@ def test_the_vocabulary_is_the_tokenizers_or_a_larger_one_that_was_asked_for(tra
 
 
 def test_a_cut_chunk_is_noticed_before_training(training):
-    run(training(), only=["pack", "index"])
+    run(training(), skip=["train", "export"])
     path = next(Path("results/packed/data/train").glob("*.bin"))
     path.write_bytes(path.read_bytes()[:-2])
     with pytest.raises(UserError, match="has changed since it was packed"):

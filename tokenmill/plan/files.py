@@ -24,9 +24,9 @@ _COMPRESSIONS: dict[str, Compression] = {".gz": "gzip", ".zst": "zstd", ".zstd":
 
 
 def format_of(path: str) -> tuple[Format, Compression | None]:
-    name, suffix = os.path.splitext(path.lower())
+    *_, before, suffix = ["", "", *re.findall(r"\.[^.]*", os.path.basename(path).lower())]
     if compression := _COMPRESSIONS.get(suffix):
-        suffix = os.path.splitext(name)[1]
+        suffix = before
     if suffix not in _FORMATS:
         raise UserError(
             f"cannot read {path}: tokenmill reads {', '.join(_FORMATS)}, each also with {', '.join(_COMPRESSIONS)}. "

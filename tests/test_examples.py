@@ -1,0 +1,46 @@
+"""Each recipe, on a loopback Hub that has a few rows of the shape that it expects under each of its names."""
+
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.drive import accounts_of, run
+from tests.tiny import PAGES, ROOT
+from tokenmill.config.load import read
+
+
+def row(text):
+    turns = [{"from": "human", "value": text[:50]}, {"from": "gpt", "value": text[50:]}]
+    columns = ("text", "instruction", "input", "output", "question", "answer_with_tags")
+    return dict.fromkeys(columns, text) | {"conversations": turns, "messages": turns}
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "examples").glob("*.yaml")))
+def test_a_recipe_loads_and_packs_every_source(name, hub, tokenizer, bert):
+    config = read(ROOT / "examples" / name)
+    for repo, folder in (("HuggingFaceTB/SmolLM2-135M", tokenizer), ("HuggingFaceFW/fineweb-edu-classifier", bert)):
+        hub.commit(repo, {path.name: path.read_bytes() for path in Path(folder).iterdir()})
+    splits = [{"split": split, "path": f"{split}.json"} for split in ("train", "test")]
+    files = {each["path"]: json.dumps([row(page["text"]) for page in PAGES[:10]]).encode() for each in splits}
+    for source in config["sources"]:
+        subsets = {other.get("subset", "default") for other in config["sources"] if other["hub"] == source["hub"]}
+        card = yaml.safe_dump({"configs": [{"config_name": each, "data_files": splits} for each in sorted(subsets)]})
+        hub.commit(source["hub"], files | {"README.md": f"---\n{card}---\n".encode()})
+    run(config, skip=["train", "export"])
+    for source in config["sources"]:
+        accounts = accounts_of(source["name"], config["datasets"][0]["name"])
+        assert accounts["rows"] == (20 if {"split", "files"} & source.keys() else 10)
+        assert accounts["learned"]["train"] > 0
+
+
+@pytest.mark.parametrize("packed", [True, False])
+def test_the_own_loop_learns_from_either_data_module(packed, packing, tokenizer, monkeypatch, capsys):
+    run(packing(validation=0.1))
+    arguments = ["--packed", "data"] if packed else ["--path", "pages.jsonl", "--tokenizer", tokenizer]
+    monkeypatch.setattr("sys.argv", ["own_loop.py", *arguments, "--steps", "20"])
+    runpy.run_path(str(ROOT / "examples/own_loop.py"), run_name="__main__")
+    before, after = map(float, capsys.readouterr().out.splitlines()[-1].split()[2::3])
+    assert after < before - 0.3
