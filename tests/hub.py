@@ -7,8 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import PurePosixPath
 from urllib.parse import parse_qs, unquote, urlsplit
 
-_API = r"/api/(?:models|datasets)/(?P<repo>[\w-]+/[\w.-]+)(?:/(?P<action>revision|tree|paths-info)/(?P<rev>[^/]+)/?(?P<path>.*))?"
-_FILE = r"(?:/datasets)?/(?P<repo>[\w-]+/[\w.-]+)/(?P<action>resolve)/(?P<rev>[^/]+)/(?P<path>.+)"
+_REPO = r"(?P<repo>[\w-]+/[\w.-]+)"
+_API = rf"/api/(?:models|datasets)/{_REPO}(?:/(?P<action>revision|tree|paths-info)/(?P<rev>[^/]+)/?(?P<path>.*))?"
+_FILE = rf"(?:/datasets)?/{_REPO}/(?P<action>resolve)/(?P<rev>[^/]+)/(?P<path>.+)"
 
 
 class Hub(ThreadingHTTPServer):

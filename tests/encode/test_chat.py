@@ -134,7 +134,10 @@ def test_a_sentencepiece_tokenizer_gets_the_ids_of_the_whole_text(pack):
     made.train_from_iterator([*TEXTS, "[Q] [A]" + " yes" * 999], trainer)
     Path("pieces").mkdir()
     made.save("pieces/tokenizer.json")
-    template = "{% for m in messages %}{{ bos_token + '[Q] ' + m.content + ' [A]' if m.role == 'user' else ' ' + m.content | trim + ' ' + eos_token }}{% endfor %}"  # noqa: E501
+    template = (
+        "{% for m in messages %}{% if m.role == 'user' %}{{ bos_token }}[Q] {{ m.content }} [A]"
+        "{% else %}{{ ' ' + m.content | trim }} {{ eos_token }}{% endif %}{% endfor %}"
+    )
     settings = {"bos_token": "<s>", "eos_token": {"content": "</s>"}, "chat_template": template}
     Path("pieces/tokenizer_config.json").write_text(json.dumps(settings))
     (text,) = pack(turns(TALK[1:]), tokenizer="pieces", chat_template=...)
@@ -149,7 +152,8 @@ def test_a_sentencepiece_tokenizer_gets_the_ids_of_the_whole_text(pack):
 @pytest.mark.hub
 def test_smollm2s_own_template_gets_an_exact_mask_and_is_refused_for_tool_calls(pack):
     settings = {"tokenizer": str(cached_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct")), "chat_template": ...}
-    assert pack(talk := turns([("user", "a  42?"), ("assistant", "a  42.")]), **settings) == [
+    talk = turns([("user", "a  42?"), ("assistant", "a  42.")])
+    assert pack(talk, **settings) == [
         f"{START}system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face{END}\n"
         f"{START}user\na  42?{END}\n{START}assistant\n[[a  42.{END}]]\n"
     ]
@@ -226,7 +230,7 @@ def test_a_template_that_would_lose_something_is_refused(pack, template, words):
 
 
 def test_a_tokenizer_without_a_template_says_what_to_set(pack):
-    with pytest.raises(UserError, match="has no chat template. Set `chat_template` to chatml"):
+    with pytest.raises(UserError, match=r"has no chat template. Set `chat_template` to chatml"):
         pack(turns(), chat_template=...)
 
 

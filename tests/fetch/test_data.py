@@ -147,11 +147,11 @@ def test_a_download_is_tried_again_but_not_for_ever(hub, commit, name, monkeypat
     plan(config(files=name))
     hub.faults[name] = ["other bytes"] * 99
     hub.downloads.clear()
-    with pytest.raises(UserError, match="5 attempts failed .what came does not have the hash"):
+    with pytest.raises(UserError, match=r"5 attempts failed \(what came does not have the hash"):
         run(config(files=name))
     assert len(hub.downloads) == 5 and files_under("results") == []
     hub.faults[name] = [503] * 99
-    with pytest.raises(UserError, match="5 attempts failed .HTTP 503"):
+    with pytest.raises(UserError, match=r"5 attempts failed \(HTTP 503"):
         run(config(files=name))
     hub.faults[name] = [503, "cut", "other bytes", 429]
     assert len(kept(run(config(files=name)))) == 10
@@ -188,5 +188,5 @@ def test_what_cannot_be_had_is_refused_while_planning_with_the_reason(hub, commi
 def test_a_lock_with_a_file_missing_is_not_taken_for_a_smaller_data_set(commit):
     plan(config())
     Path("tokenmill.lock").write_text(re.sub(r".*train-1.*\n", "", Path("tokenmill.lock").read_text()))
-    with pytest.raises(UserError, match="tokenmill.lock is damaged"):
+    with pytest.raises(UserError, match=r"tokenmill.lock is damaged"):
         plan(config())

@@ -52,7 +52,7 @@ def test_a_transform_gives_text_messages_or_nothing():
     Path("rows.py").write_text(
         "def convert(row):\n"
         "    turns = [{'from': 'human', 'value': row['q']}]\n"
-        "    return {'t': row['q'].upper(), 'm': turns, 'd': {'messages': turns, 'tools': [{'name': 'f'}]}}.get(row['q'])"
+        "    return {'t': 'T', 'm': turns, 'd': {'messages': turns, 'tools': [{'name': 'f'}]}}.get(row['q'])"
     )
     text, plain, with_tools, nothing = made([{"q": q} for q in "tmdx"], transform="rows.py:convert")
     assert (text, nothing) == ("T", None)

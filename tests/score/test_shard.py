@@ -183,7 +183,7 @@ def test_the_gates_sample_is_frozen_at_first_use(bert):
     (record,) = Path("results/prepared/edu").glob("choice-*")
     first = record.read_text()
     record.unlink()
-    run(config(bert, PAGES[5:]), only=["sample", "prepare"])
+    run(config(bert, PAGES[5:]), only=["prepare"])
     assert record.read_text() == first
 
 
