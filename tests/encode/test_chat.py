@@ -189,6 +189,14 @@ def test_conversations_that_are_too_long_or_teach_nothing_are_dropped_and_counte
     assert accounts["dropped_tokens"]["too_long"] > 100
 
 
+def test_keep_removes_a_bad_conversation_and_the_tokens_of_the_others_that_it_drops_are_counted(chatting):
+    Path("a.jinja").write_text(PLAIN.replace("CALLS", ""))
+    conversations = [turns(), turns(), calling(), turns([("nobody", "a")])]
+    rows = [{"n": at, "messages": each} for at, each in enumerate(conversations)]
+    run(chatting(rows, {"keep": "n == 0"}, chat_template="a.jinja"))
+    assert (accounts_of()["dropped"], accounts_of()["dropped_tokens"]) == ({"keep": 3}, {"keep": len(true_ids()[0])})
+
+
 @pytest.mark.parametrize("as_text", [True, False])
 def test_tool_arguments_come_through_a_scored_parquet_unchanged(chatting, bert, as_text):
     given = [{"b": 1, "a": None}, {"c": {"d": [2.5, "007"]}, "b": "one"}, {}]

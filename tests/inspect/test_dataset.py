@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.drive import run, stock_tokens
-from tests.tiny import EOS, PAGES, plain_ids
+from tests.tiny import EOS, PAGES, TEXTS, plain_ids
 from tokenmill.cli import main
 
 
@@ -24,8 +24,9 @@ def test_the_accounts_show_rows_and_tokens_by_reason(packing, tokenizer, inspect
     run(packing([*PAGES, {"text": " ", "grade": 5}], entry={"keep": "grade >= 3"}))
     kept = plain_ids(tokenizer, [page["text"] for page in PAGES if page["grade"] >= 3])
     lines = [" ".join(line.split()) for line in inspect("data").splitlines()]
-    tokens = sum(map(len, kept))
-    assert {f"read 151 {tokens:,}", f"dropped by `keep` {150 - len(kept)} -", "dropped as empty 1 -"} < {*lines}
+    tokens, read = sum(map(len, kept)), sum(map(len, plain_ids(tokenizer, TEXTS)))
+    assert f"read 151 {read:,}" in lines and "dropped as empty 1 -" in lines
+    assert f"dropped by `keep` {150 - len(kept)} {read - tokens:,}" in lines
     assert f"kept {len(kept)} {tokens:,}" in lines
     assert json.loads(inspect("results/packed/data", "--json"))["sources"]["web"]["tokens"] == {
         "train": tokens,

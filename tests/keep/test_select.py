@@ -24,8 +24,8 @@ def kept():
 
 def test_each_row_is_kept_or_counted_under_one_reason(packing):
     rows = [{"text": "a", "score": score} for score in (5, 4, 1, None)] + [{"text": "no score"}]
-    rows += [{"text": text, "score": 9} for text in ("", " \n", None)]
-    run(packing(rows, entry={"keep": "score > 2", "top": 0.8}))
+    rows += [{"text": text, "score": 3} for text in ("", " \n", None)]
+    run(packing(rows, entry={"keep": "score > 2", "top": 0.2}))
     assert list(fates().values()) == [None, "top", "keep", "null", "null", "empty", "empty", "empty"]
     accounts = json.loads(Path("results/packed/data/dataset.json").read_text())["sources"]["web"]
     assert (accounts["rows"], accounts["dropped"]) == (8, {"empty": 3, "keep": 1, "null": 2, "top": 1})

@@ -45,10 +45,13 @@ class ChatTokenizer:
         self._is_special[[id_ for id_ in specials if id_ != tokenizer.unknown_id]] = True
         self._is_special[stand_ins] = False
 
+    def render_whole(self, conversation: Conversation) -> Rendered:
+        return Rendered(self._turns.render(conversation, with_spans=False)[0], None)
+
     def render(self, conversation: Conversation) -> Rendered:
         """Where the assistant says nothing at all, nothing is learned: not even to end its turn at once."""
         if self._loss_on == "all":
-            return Rendered(self._turns.render(conversation, with_spans=False)[0], None)
+            return self.render_whole(conversation)
         own = [message for message in conversation.messages if message["role"] == "assistant"]
         speaks = any(message["content"].strip() or "tool_calls" in message for message in own)
         return Rendered(*self._turns.render(conversation, with_spans=speaks))

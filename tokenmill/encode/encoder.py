@@ -1,6 +1,7 @@
 """Documents of either kind as the ids that are stored for them."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import TypeVar
 
 import numpy as np
@@ -47,6 +48,19 @@ class Encoder:
         except BadRow as error:
             raise refusal(describe(key), error) from None
         return found
+
+    def count(self, documents: Mapping[K, Document]) -> dict[K, int]:
+        """Return how many tokens `encode` would give. A conversation that it would refuse is left out."""
+        texts = {key: each for key, each in documents.items() if isinstance(each, str)}
+        encoded = zip(texts, self._plain.encode(list(texts.values())), strict=True)
+        counts, rendered = {key: len(ids) + 1 for key, ids in encoded if len(ids)}, {}
+        if self._chat:
+            for key, document in documents.items():
+                if isinstance(document, Conversation):
+                    with suppress(BadRow):
+                        rendered[key] = self._chat.render_whole(document)
+            counts |= zip(rendered, map(len, self._chat.tokenize(list(rendered.values()))), strict=True)
+        return counts
 
     def _ended(self, ids: np.ndarray) -> np.ndarray:
         if self.tokenizer.eos_id in ids:

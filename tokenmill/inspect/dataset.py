@@ -85,5 +85,3 @@ def _packed(folder: Path, made: Manifest) -> Iterator[str]:
         share = shares[source] / sum(shares.values())
         passes = f", {share * total['train'] / blocks[source]:,.2f} passes an epoch" if made.weights else ""
         yield f"  {blocks[source]:,} training blocks; {share:.1%} of what is trained on{passes}"
-    if any(each.dropped.keys() - each.dropped_tokens.keys() for each in made.sources.values()):
-        yield "\nRows that are dropped before tokenizing have no tokens to count."

@@ -19,29 +19,30 @@ class Selected:
 
     kept: dict[int, Document]
     dropped: dict[int, Dropped]
+    # The documents of those dropped rows that have one, so that their tokens can be counted.
+    unwanted: dict[int, Document]
 
 
 def select(rows: Rows, dataset: str, selection: Selection, position: int | None) -> Iterator[Selected]:
     cut = load_cut(dataset, selection.source) if selection.top else None
     documents = Documents(selection.reading)
     for verdicts in apply_keep(rows, selection):
-        selected = Selected({}, {})
+        selected = Selected({}, {}, {})
         judged = zip(verdicts.rows, verdicts.scores, verdicts.dropped, strict=True)
         for index, (row, score, dropped) in enumerate(judged, verdicts.start):
             if not dropped and cut and not cut.admits(score, position or 0, index):
                 dropped = Dropped.TOP
-            # A row with no text has no score, and the first is the truer reason.
-            if dropped in (None, Dropped.NULL):
-                try:
-                    document = documents.of(row)
-                except BadRow as error:
-                    if not dropped:
-                        raise refusal(rows.origins.describe(index), error) from None
+            try:
+                document = documents.of(row)
+            except BadRow as error:
+                # `keep` is the way to be rid of a bad row.
+                if not dropped:
+                    raise refusal(rows.origins.describe(index), error) from None
+            else:
+                if document is None or is_blank(document):
+                    dropped = Dropped.TRANSFORM if document is None else Dropped.EMPTY
                 else:
-                    if document is None or is_blank(document):
-                        dropped = Dropped.TRANSFORM if document is None else Dropped.EMPTY
-                    elif not dropped:
-                        selected.kept[index] = document
+                    (selected.unwanted if dropped else selected.kept)[index] = document
             if dropped:
                 selected.dropped[index] = dropped
         yield selected

@@ -25,7 +25,7 @@ class Chunk(Frozen):
 class Accounts(RowAccounts):
     """All after `dropped_tokens` are by split."""
 
-    # Only for the reasons that are known once a row is tokenized.
+    # Of the dropped rows that have a document.
     dropped_tokens: dict[str, int]
     documents: dict[str, int]
     tokens: dict[str, int]

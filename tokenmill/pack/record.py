@@ -23,7 +23,7 @@ SCHEMA = pa.schema(
         "row": pa.int64(),
         # A span of the chunk. A text that was split has two, each with its offset in the document.
         "start": pa.int64(),
-        # For a dropped row: its length, if it was tokenized.
+        # For a dropped row: the length of its document, if it has one.
         "tokens": pa.int64(),
         "offset": pa.int64(),
         "dropped": pa.string(),

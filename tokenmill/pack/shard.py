@@ -72,8 +72,9 @@ def _documents(
     progress = Progress("packed", None, "rows")
     selections = one_ahead(select(rows, job.settings.dataset, job.selection, job.position))
     for selected in selections:
+        lengths = encoder.count(selected.unwanted)
         for index, reason in selected.dropped.items():
-            record.add_dropped(index, reason)
+            record.add_dropped(index, reason, lengths.get(index))
         for index, ids in encoder.encode(selected.kept, rows.origins.describe).items():
             if flaw := _flaw(selected.kept[index], ids, job.settings.block):
                 record.add_dropped(index, flaw, len(ids))
