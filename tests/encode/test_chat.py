@@ -227,10 +227,11 @@ FIRST_CALL = "{{ m.tool_calls[0].function | tojson if m.tool_calls }}"
         (PLAIN.replace("CALLS<|im_end|>", "<|end|>"), "'<|end|>', which is no special token"),
         (PLAIN.replace("CALLS<|im_end|>", ""), "ends the assistant's turn with no special token"),
         (PLAIN.replace("CALLS", "{{ raise_exception('No tools') if m.role == 'tool' }}"), "line 1: .* No tools"),
+        (PLAIN.replace("CALLS", "{{ '<|im_end|>' ~ m.tool_calls ~ tools if m.tool_calls }}"), "turn 2 as one turn"),
         ("{{ messages.__class__.__mro__[1].__subclasses__() }}", "is unsafe"),
         ("a\n{% for %}", "chat template mine.jinja, line 2"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_template_that_would_lose_something_is_refused(pack, template, words):
     with pytest.raises(UserError, match=words.replace("|", r"\|")):

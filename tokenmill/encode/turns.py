@@ -92,32 +92,31 @@ class Turns:
         header = text[shared : text.index(_mark(1))]
         return list(dict.fromkeys((int(last[1]), int(middle[1])))), header
 
-    def _check_shape(self, shape: Shape) -> None:
-        """Render a conversation of this shape out of marks, and fail unless each comes out, in a turn that ends."""
+    def _check_shape(self, shape: Shape, with_spans: bool) -> None:
+        """Render a conversation of this shape out of marks. Each must come out, and be learned only if it should."""
         turns, tools = shape
         described = {"description": "", "parameters": {"type": "object", "properties": {}}}
-        functions = [{"type": "function", "function": {"name": _mark(at)} | described} for at in range(tools)]
-        messages = [_marked(at, *turn) for at, turn in enumerate(turns)]
-        text, name = self._render(Conversation(messages, functions or None)), self._template.name
+        names = [_mark(at, 0, 0) for at in range(tools)]
+        functions = [{"type": "function", "function": {"name": each} | described} for each in names]
+        marked = Conversation([_marked(at, *turn) for at, turn in enumerate(turns)], functions or None)
+        text, name = self._render(marked), self._template.name
         places = [[text.find(mark) for mark in _marks(at, *turn[1:])] for at, turn in enumerate(turns)]
         for at, (role, has_words, _) in enumerate(turns):
             if -1 in places[at][has_words:]:
                 raise BadRow(f"chat template {name} would drop a tool call of turn {at + 1}. {_OR_CHATML}")
             if -1 in places[at]:
                 raise BadRow(f"chat template {name} would drop the words of turn {at + 1} ({role}). {_OR_CHATML}")
-        if not all(_mark(at) in text for at in range(tools)):
+        if not all(each in text for each in names):
             raise BadRow(f"chat template {name} would drop the list of tools. {_OR_CHATML}, or remove `tools`")
-        for at, (role, _, _) in enumerate(turns):
-            if role == "assistant" and places[at]:
-                end = self._end.search(text, first := min(places[at]))
-                others = [place for other, found in enumerate(places) if other != at for place in found]
-                if not end or end.start() < max(places[at]) or any(first < place < end.start() for place in others):
-                    raise BadRow(f"chat template {name} does not end turn {at + 1} as one turn. {_OR_CHATML}")
+        own = (at for at, turn in enumerate(turns) if turn[0] == "assistant")
+        for at, (start, end) in zip(own, self._spans(marked, text) if with_spans else (), strict=False):
+            if [place for found in places for place in found if start <= place < end] != places[at]:
+                raise BadRow(f"chat template {name} does not write turn {at + 1} as one turn that ends. {_OR_CHATML}")
 
     def render(self, conversation: Conversation, with_spans: bool) -> tuple[str, list[tuple[int, int]]]:
         """Return the text with stand-ins, and the start and end in it of each turn that is learned."""
         turns = tuple((m["role"], bool(m["content"]), len(m.get("tool_calls", ()))) for m in conversation.messages)
-        self._check((turns, len(conversation.tools or ())))
+        self._check((turns, len(conversation.tools or ())), with_spans)
         escaped = Conversation(self._escaped(conversation.messages), self._escaped(conversation.tools))
         text = self._render(escaped)
         return text, list(self._spans(escaped, text)) if with_spans else []
