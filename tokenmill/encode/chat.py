@@ -1,7 +1,6 @@
 """Conversations as ids, with each token that is not learned stored as `~id`."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import tokenizers
@@ -9,17 +8,11 @@ import tokenizers
 from tokenmill.config.schema import LossOn
 from tokenmill.encode.template import Template, named_tokens
 from tokenmill.encode.tokenizer import Tokenizer
-from tokenmill.encode.turns import Turns, count_stand_ins, stand_in
+from tokenmill.encode.turns import Rendered, Turns, count_stand_ins, stand_in
 from tokenmill.read.cells import BadRow
 from tokenmill.read.conversation import Conversation
 
 DTYPE = np.dtype("<i4")
-
-
-class Rendered(NamedTuple):
-    text: str
-    # The characters that are learned. None for all.
-    spans: list[tuple[int, int]] | None
 
 
 class ChatTokenizer:
@@ -45,16 +38,8 @@ class ChatTokenizer:
         self._is_special[[id_ for id_ in specials if id_ != tokenizer.unknown_id]] = True
         self._is_special[stand_ins] = False
 
-    def render_whole(self, conversation: Conversation) -> Rendered:
-        return Rendered(self._turns.render(conversation, with_spans=False)[0], None)
-
     def render(self, conversation: Conversation) -> Rendered:
-        """Where the assistant says nothing at all, nothing is learned: not even to end its turn at once."""
-        if self._loss_on == "all":
-            return self.render_whole(conversation)
-        own = [message for message in conversation.messages if message["role"] == "assistant"]
-        speaks = any(message["content"].strip() or "tool_calls" in message for message in own)
-        return Rendered(*self._turns.render(conversation, with_spans=speaks))
+        return self._turns.render(conversation)
 
     def tokenize(self, rendered: Sequence[Rendered]) -> list[tokenizers.Encoding]:
         return list(self._inner.encode_batch([each.text for each in rendered], add_special_tokens=False))
@@ -68,11 +53,15 @@ class ChatTokenizer:
         if written.sum() != count_stand_ins(rendered.text):
             raise BadRow(f"{self._tokenizer.name} does not see all special tokens where {self.template.name} puts them")
         ids = self._true_id[found]
-        if rendered.spans is None:
+        if self._loss_on == "all":
             return ids
+        # Where the assistant says nothing at all, nothing is learned: not even to end its turn at once.
+        own = [message for message in rendered.conversation.messages if message["role"] == "assistant"]
+        if not any(message["content"].strip() or "tool_calls" in message for message in own):
+            return ~ids
         starts, ends = np.array(encoding.offsets, np.int64).reshape(-1, 2).T
         learned = np.zeros(len(ids), bool)
-        for start, end in rendered.spans:
+        for start, end in self._turns.spans(rendered):
             # A token that reaches into a turn is learned, unless it is a special one that only swallowed a space there.
             learned |= (starts < end) & np.where(written, starts >= start, ends > start)
         return np.where(learned, ids, ~ids)

@@ -1,5 +1,6 @@
 """Documents of either kind as the ids that are stored for them."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TypeVar
@@ -31,8 +32,13 @@ class Encoder:
         self._eos = np.array([tokenizer.eos_id], self.dtype)
         self.filling = ~tokenizer.eos_id if given else tokenizer.eos_id
 
-    def encode(self, documents: Mapping[K, Document], describe: Callable[[K], str]) -> dict[K, np.ndarray]:
-        """A text ends with EOS, unless it has no tokens. A conversation is just what its template writes."""
+    def encode(
+        self, documents: Mapping[K, Document], describe: Callable[[K], str], longest: float = math.inf
+    ) -> dict[K, np.ndarray]:
+        """A text ends with EOS, unless it has no tokens. A conversation is just what its template writes.
+
+        Of one with more than `longest` tokens, only the length is given: its mask could take minutes.
+        """
         texts = {key: each for key, each in documents.items() if isinstance(each, str)}
         found: dict[K, np.ndarray] = dict.fromkeys(documents, self._eos)
         rendered = {}
@@ -44,7 +50,8 @@ class Encoder:
                     rendered[key] = self._require_chat().render(document)
             if self._chat and rendered:
                 for key, encoding in zip(rendered, self._chat.tokenize(list(rendered.values())), strict=True):
-                    found[key] = self._chat.masked(rendered[key], encoding)
+                    fits = len(encoding) <= longest
+                    found[key] = self._chat.masked(rendered[key], encoding) if fits else np.full(len(encoding), -1)
         except BadRow as error:
             raise refusal(describe(key), error) from None
         return found
@@ -58,7 +65,7 @@ class Encoder:
             for key, document in documents.items():
                 if isinstance(document, Conversation):
                     with suppress(BadRow):
-                        rendered[key] = self._chat.render_whole(document)
+                        rendered[key] = self._chat.render(document)
             counts |= zip(rendered, map(len, self._chat.tokenize(list(rendered.values()))), strict=True)
         return counts
 

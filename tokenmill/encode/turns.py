@@ -13,7 +13,7 @@ import secrets
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenmill.encode.template import Template
 from tokenmill.errors import UserError
@@ -28,6 +28,13 @@ _OR_CHATML = "Use another `chat_template`, such as chatml"
 
 # For each turn: its role, whether it has words, and its number of tool calls. Then the number of tools.
 Shape = tuple[tuple[tuple[str, bool, int], ...], int]
+
+
+class Rendered(NamedTuple):
+    # With the user's spellings of special tokens broken.
+    conversation: Conversation
+    # With stand-ins.
+    text: str
 
 
 def stand_in(id_: int) -> str:
@@ -48,7 +55,7 @@ class Turns:
         spellings = "|".join(map(re.escape, sorted(specials, key=len, reverse=True))) or "(?!)"
         self._written, self._starting = re.compile(f"(?:{spellings})(?!{_TYPED})"), re.compile(f"(?=(?:{spellings})).")
         self._any = re.compile(spellings)
-        self._check = lru_cache(maxsize=4096)(self._check_shape)
+        self._check_words, self._check_mask = map(lru_cache(maxsize=4096), (self._all_come_out, self._all_are_masked))
         try:
             self.end_ids, self._header = self._probe(tokenizer)
         except BadRow as error:
@@ -92,34 +99,42 @@ class Turns:
         header = text[shared : text.index(_mark(1))]
         return list(dict.fromkeys((int(last[1]), int(middle[1])))), header
 
-    def _check_shape(self, shape: Shape, with_spans: bool) -> None:
-        """Render a conversation of this shape out of marks. Each must come out, and be learned only if it should."""
+    def _rehearse(self, shape: Shape) -> tuple[Conversation, str, list[list[int]]]:
+        """Return a conversation of this shape made of marks, its text, and where in it each turn's marks are."""
         turns, tools = shape
         described = {"description": "", "parameters": {"type": "object", "properties": {}}}
-        names = [_mark(at, 0, 0) for at in range(tools)]
-        functions = [{"type": "function", "function": {"name": each} | described} for each in names]
+        functions = [{"type": "function", "function": {"name": _mark(at, 0, 0)} | described} for at in range(tools)]
         marked = Conversation([_marked(at, *turn) for at, turn in enumerate(turns)], functions or None)
-        text, name = self._render(marked), self._template.name
-        places = [[text.find(mark) for mark in _marks(at, *turn[1:])] for at, turn in enumerate(turns)]
-        for at, (role, has_words, _) in enumerate(turns):
+        text = self._render(marked)
+        return marked, text, [[text.find(mark) for mark in _marks(at, *turn[1:])] for at, turn in enumerate(turns)]
+
+    def _all_come_out(self, shape: Shape) -> None:
+        (turns, tools), (_, text, places), name = shape, self._rehearse(shape), self._template.name
+        for at, (role, has_words, _calls) in enumerate(turns):
             if -1 in places[at][has_words:]:
                 raise BadRow(f"chat template {name} would drop a tool call of turn {at + 1}. {_OR_CHATML}")
             if -1 in places[at]:
                 raise BadRow(f"chat template {name} would drop the words of turn {at + 1} ({role}). {_OR_CHATML}")
-        if not all(each in text for each in names):
+        if not all(_mark(at, 0, 0) in text for at in range(tools)):
             raise BadRow(f"chat template {name} would drop the list of tools. {_OR_CHATML}, or remove `tools`")
-        own = (at for at, turn in enumerate(turns) if turn[0] == "assistant")
-        for at, (start, end) in zip(own, self._spans(marked, text) if with_spans else (), strict=False):
+
+    def _all_are_masked(self, shape: Shape) -> None:
+        """Each span must hold all the marks of its own turn, and none of another's."""
+        (marked, text, places), name = self._rehearse(shape), self._template.name
+        own = (at for at, message in enumerate(marked.messages) if message["role"] == "assistant")
+        for at, (start, end) in zip(own, self._spans(marked, text), strict=True):
             if [place for found in places for place in found if start <= place < end] != places[at]:
                 raise BadRow(f"chat template {name} does not write turn {at + 1} as one turn that ends. {_OR_CHATML}")
 
-    def render(self, conversation: Conversation, with_spans: bool) -> tuple[str, list[tuple[int, int]]]:
-        """Return the text with stand-ins, and the start and end in it of each turn that is learned."""
-        turns = tuple((m["role"], bool(m["content"]), len(m.get("tool_calls", ()))) for m in conversation.messages)
-        self._check((turns, len(conversation.tools or ())), with_spans)
+    def render(self, conversation: Conversation) -> Rendered:
+        self._check_words(_shape(conversation))
         escaped = Conversation(self._escaped(conversation.messages), self._escaped(conversation.tools))
-        text = self._render(escaped)
-        return text, list(self._spans(escaped, text)) if with_spans else []
+        return Rendered(escaped, self._render(escaped))
+
+    def spans(self, rendered: Rendered) -> list[tuple[int, int]]:
+        """Return the start and end in the text of each turn that is learned. It costs a rendering for each."""
+        self._check_mask(_shape(rendered.conversation))
+        return list(self._spans(*rendered))
 
     def _spans(self, conversation: Conversation, text: str) -> Iterator[tuple[int, int]]:
         messages, reached = conversation.messages, 0
@@ -145,6 +160,11 @@ class Turns:
         start = opening.rfind(self._header) + len(self._header)
         fits = self._header.strip() and self._header in opening and not self._end.search(opening, start)
         return start if fits and text.startswith(opening[:start]) else -1
+
+
+def _shape(conversation: Conversation) -> Shape:
+    turns = tuple((m["role"], bool(m["content"]), len(m.get("tool_calls", ()))) for m in conversation.messages)
+    return turns, len(conversation.tools or ())
 
 
 def _marks(at: int, has_words: bool, calls: int) -> list[str]:

@@ -75,7 +75,7 @@ def _documents(
         lengths = encoder.count(selected.unwanted)
         for index, reason in selected.dropped.items():
             record.add_dropped(index, reason, lengths.get(index))
-        for index, ids in encoder.encode(selected.kept, rows.origins.describe).items():
+        for index, ids in encoder.encode(selected.kept, rows.origins.describe, job.settings.block).items():
             if flaw := _flaw(selected.kept[index], ids, job.settings.block):
                 record.add_dropped(index, flaw, len(ids))
             else:
