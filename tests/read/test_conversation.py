@@ -78,7 +78,7 @@ def test_arrows_padding_adds_no_arguments_of_other_rows():
     ("turns", "words"),
     [
         ([CLEAN[1], {"from": "bing", "value": "a"}], "turn 2: unknown role 'bing'"),
-        ([{"speaker": "user", "content": "a"}], "turn 1: it has no `role` or `from`"),
+        ([{"speaker": "user", "content": "a"}], "turn 1: it has nothing under `role` or `from`"),
         ([{"role": "user", "text": "a"}], "turn 1: it has nothing under `content` or `value`"),
         ([{"role": "user", "content": [{"type": "image_url"}]}], "turn 1: its content must be text or a list of text"),
         ([{"role": "user", "tool_calls": [CALL]}], "turn 1: only the assistant can call a tool"),

@@ -110,6 +110,7 @@ AS_SAVED = {
     "with a hint.csv": b"sep=;\n" + delimited(";"),
     "all quoted.csv": delimited(quoting=csv.QUOTE_ALL),
     "from pandas.csv": delimited(header=("", " text")),
+    "spaced.csv": delimited(quoting=csv.QUOTE_ALL).replace(b'","', b'", "'),
     "tabs.csv": delimited("\t"),
     **{
         f"two members.jsonl{suffix}": compress(lines()[:5001]) + compress(lines()[5001:])

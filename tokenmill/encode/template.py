@@ -39,7 +39,7 @@ def find_template(name: str) -> Path | None:
     """Return the file that a `chat_template` setting names, or None if it names a model."""
     if "{%" in name or "{{" in name:
         raise UserError("give the name of a file that holds the chat template, not its text.")
-    if (path := _CHATML if name == "chatml" else Path(normal(name))).is_file():
+    if (path := _CHATML if name.lower() == "chatml" else Path(normal(name))).is_file():
         return path
     if path.suffix in (".jinja", ".jinja2", ".j2", ".json", ".txt"):
         raise UserError(f"there is no file {path}. Relative paths start at {Path.cwd()}.")

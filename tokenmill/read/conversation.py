@@ -131,7 +131,7 @@ def _either(turn: dict[str, Any], first: str, second: str) -> Any:
 def _message(turn: dict[str, Any]) -> Message:
     said, content = _either(turn, "role", "from"), _either(turn, "content", "value")
     if said is None:
-        raise BadRow(f"it has no `role` or `from`; its keys are {', '.join(map(str, turn))}")
+        raise BadRow(f"it has nothing under `role` or `from`; its keys are {', '.join(map(str, turn))}")
     if (role := _ROLES.get(str(said).strip().lower())) is None:
         raise BadRow(f"unknown role {_shown(said)}. {suggest(str(said), _ROLES)} A `transform` can rename it")
     calls = _listed(_decoded(turn.get("tool_calls") or turn.get(_CALL), "the tool call"))

@@ -136,9 +136,10 @@ def _delimited(piece: Piece) -> Iterator[Record]:
     number = text.line
     if hint := re.fullmatch(r"sep=(.)\n", first):
         delimiter, first, number = hint[1], next(lines, ""), number + 1
+    spaced = 0 < first.count(delimiter) == first.count(f"{delimiter} ")
     csv.field_size_limit(MOST_BYTES)
     # Strict, or a quote that is never closed would swallow the rows after it.
-    reader = csv.reader(chain([first], lines), delimiter=delimiter, strict=True)
+    reader = csv.reader(chain([first], lines), delimiter=delimiter, skipinitialspace=spaced, strict=True)
     header: list[str] = []
     try:
         for cells in reader:
