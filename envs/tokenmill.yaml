@@ -26,6 +26,7 @@ dependencies:
       - scipy==1.17.1
       - pydantic==2.14.4
       - PyYAML==6.0.5
+      - pyzstd==0.20.1
       - xxhash==4.1.0
       - snakemake==9.27.2
       - snakemake-executor-plugin-slurm==2.8.0

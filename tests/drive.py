@@ -43,7 +43,7 @@ from tokenmill.workflow.targets import Targets
 
 def shards_of(path, shard_size=10**9):
     with ScanCache() as cache:
-        return plan_shards(local_files([path], shard_size, None, cache), shard_size)
+        return plan_shards(local_files([path], shard_size, {}, cache), shard_size)
 
 
 def readers(path, **source):

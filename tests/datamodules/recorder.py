@@ -27,16 +27,17 @@ class Recorder(lightning.LightningModule):
 
     def validation_step(self, batch):
         self.note("val", batch)
-        self.log("val", 0.0, sync_dist=True)
+        self.log("val", 0.0, on_step=True, sync_dist=True)
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=0)
 
 
-def fit(data, epochs=1, **settings):
+def fit(data, epochs=1, resume=False, **settings):
     """Return each example as [input_ids, labels, attention_mask], under keys such as `train 0`."""
     trainer = lightning.Trainer(accelerator="cpu", max_epochs=epochs, num_sanity_val_steps=0, **QUIET, **settings)
-    trainer.fit(model := Recorder(), data)
+    trainer.fit(model := Recorder(), data, ckpt_path="last.ckpt" if resume else None)
+    trainer.save_checkpoint("last.ckpt")
     return model.seen
 
 

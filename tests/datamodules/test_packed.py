@@ -25,6 +25,16 @@ def test_an_epoch_has_each_block_once_with_shifted_labels_and_filling_masked(pac
     assert seen["train 0"] != seen["train 1"] and seen["val 0"] == seen["val 1"]
 
 
+def test_the_second_epoch_is_the_same_after_a_resume_and_without_a_trainer(packing):
+    run(packing(sequence_length=999))
+    expected = fit(PackedDataModule("data"), epochs=2)["train 1"]
+    fit(PackedDataModule("data"))
+    assert fit(PackedDataModule("data", num_workers=1), epochs=2, resume=True) == {"train 1": expected}
+    loader = PackedDataModule("data", num_workers=1).train_dataloader()
+    _, second = ([ids for batch in loader for ids in batch["input_ids"].tolist()] for _ in range(2))
+    assert second == [ids for ids, _, _ in expected]
+
+
 def test_masks_and_weights_are_honoured(chatting):
     turns = [[{"role": "user", "content": text[:40]}, {"role": "assistant", "content": text[40:80]}] for text in TEXTS]
     mix = [{"source": "web", "weight": 1}, {"source": "texts", "weight": 3}]

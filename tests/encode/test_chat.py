@@ -9,7 +9,7 @@ import pytest
 import tokenizers
 import transformers
 
-from tests.drive import accounts_of, records_of, run
+from tests.drive import accounts_of, plan, records_of, run
 from tests.tiny import EOS, TEXTS, write_jsonl
 from tokenmill.errors import UserError
 from tokenmill.fetch.models import cached_tokenizer
@@ -109,6 +109,17 @@ TEMPLATES = {
 def test_the_mask_is_exact_on_a_template_with(pack, kind):
     template, expected = TEMPLATES[kind]
     assert pack(turns(), template=template) == [expected]
+
+
+def test_a_template_that_wants_none_beside_a_call_gets_it_and_its_tojson_keeps_the_arguments(pack):
+    template = PLAIN.replace(
+        "{{ m.content }}CALLS", "{{ m.tool_calls[0].function | tojson if m.content is none else m.content }}"
+    )
+    assert f'[[{{"name": "add", "arguments": {ARGUMENTS}}}{END}]]' in pack(calling(), template=template)[0]
+
+
+def test_chatml_quotes_arguments_that_are_no_json(pack):
+    assert '"arguments": "print(\\"x\\")"}' in pack(calling('print("x")'))[0]
 
 
 def test_a_template_that_drops_earlier_reasoning_still_gets_its_mask(pack):
@@ -246,8 +257,10 @@ def test_a_tokenizer_without_a_template_says_what_to_set(pack):
 def test_a_transform_is_tried_to_learn_whether_a_dataset_has_conversations(packing):
     Path("rows.py").write_text("def f(row):\n    return row['x']")
     config = packing() | {"sources": [{"name": "web", "path": "a.jsonl", "transform": "rows.py:f"}]}
+    write_jsonl("a.jsonl", [{"x": turns()}])
+    before = plan(config).made["encoding", "data"].job
     write_jsonl("a.jsonl", [{"x": "text"}, {"x": None}])
-    run(config)
+    assert run(config).made["encoding", "data"].job != before
     assert accounts_of()["dropped"] == {"transform": 1}
     assert marked() == [f"[[text{EOS}]]"]
     write_jsonl("a.jsonl", [{"x": "text"}] * 1000 + [{"x": turns()}])

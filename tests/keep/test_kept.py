@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -53,6 +54,22 @@ def test_a_csv_cell_is_text_but_counts_as_a_number_beside_one():
     Path("a.csv").write_text("id,grade,text\n007,10,NA\n7,5,b\n8,2,c\n9,,d\n")
     run(config)
     assert read_folder("results/kept/data/web") == [{"id": "007", "grade": "10", "text": "NA"}]
+
+
+def test_string_views_and_far_dates_are_kept_as_they_are():
+    table = pa.table({"text": pa.array(["a", "", "c"], pa.string_view()), "day": pa.array([2**30] * 3, pa.date32())})
+    pq.write_table(table, "a.parquet")
+    run(keeping(path="a.parquet", entry={"keep": "day != None"}))
+    assert pq.read_table("results/kept/data")["text"].to_pylist() == ["a", "c"]
+
+
+def test_kept_files_are_a_source_again_even_where_one_holds_json_and_another_text():
+    rows = [{"text": "a" * 1000, "meta": {"b": 1}}, {"text": "c", "meta": "plain"}]
+    run(keeping(rows, shard_size="1kB"))
+    Path("results/kept/data").rename("first")
+    run(keeping(path="first"))
+    assert read_documents("results/kept/data", format="{meta}") == ['{"b": 1}', "plain"]
+    assert len(list(Path("results/kept/data/web").iterdir())) == 2
 
 
 def test_keeping_nothing_is_an_error():

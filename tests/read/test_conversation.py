@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -40,6 +41,8 @@ FORMS = {
     "a call without content": calling(tool_calls=[{"function": CALL}]),
     "arguments as text": calling(content=None, tool_calls=[CALL | {"arguments": json.dumps(CALL["arguments"])}]),
     "the older function_call": calling(function_call=CALL),
+    "keys in another case": calling(Tool_Calls=[CALL]),
+    "a result in parts": [*CLEAN[:3], {"role": "tool", "content": [{"type": "text", "text": '{"c": 9}'}]}, CLEAN[4]],
     "parts under text": in_parts("text"),
     "parts under value": in_parts("value"),
 }
@@ -63,6 +66,24 @@ def test_each_form_of_tools_gives_the_same_list(tools):
 @pytest.mark.parametrize("tools", [None, "", "[]", []])
 def test_an_empty_list_of_tools_is_none(tools):
     assert read(CLEAN, tools).tools is None
+
+
+@pytest.mark.parametrize("result", [[], [{"value": "2"}, {"value": "1"}], [{"type": "text", "text": "a", "url": "b"}]])
+def test_a_result_that_only_looks_like_text_parts_is_kept_whole(result):
+    assert json.loads(read([{"role": "tool", "content": result}]).text) == result
+
+
+def test_numbers_in_a_call_keep_their_spelling():
+    call = '{"name": "f", "arguments": {"a": 19.90, "b": [1e3]}}'
+    assert read([{"from": "function_call", "value": call}]).text == 'f({"a": 19.90, "b": [1e3]})'
+
+
+def test_arrows_padding_is_removed_from_what_a_transform_or_format_passes_on():
+    pq.write_table(pa.table({"given": [{"a": 1}, {"b": 2}]}), "a.parquet")
+    turn = "{'role': 'assistant', 'tool_calls': [{'name': 'f', 'arguments': row['given']}]}"
+    Path("rows.py").write_text(f"def f(row): return [{turn}]")
+    assert read_documents("a.parquet", transform="rows.py:f")[0].text == 'f({"a": 1})'
+    assert read_documents("a.parquet", format="{given}")[0] == '{"a": 1}'
 
 
 def test_arrows_padding_adds_no_arguments_of_other_rows():

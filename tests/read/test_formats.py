@@ -13,6 +13,7 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import pyzstd
 
 from tests import tiny
 from tests.drive import read_documents, readers
@@ -171,6 +172,32 @@ def test_a_cut_archive_is_an_error(name, suffix, kept):
         read_documents(saved(name + suffix, COMPRESSIONS[suffix](FORMATS[name])[:kept]))
 
 
+@pytest.mark.parametrize("suffix", [".gz", ".zst", ".xz", ".bz2"])
+def test_a_damaged_later_stream_is_not_taken_for_the_end(suffix):
+    stream = COMPRESSIONS[suffix](lines())
+    with pytest.raises(UserError, match=r"not a whole \w+ file"):
+        read_documents(saved(f"a.jsonl{suffix}", stream + b"?" + stream[1:]))
+
+
+def test_padded_xz_and_long_window_zstd_are_read_whole():
+    assert read_documents(saved("a.jsonl.xz", (lzma.compress(lines()) + bytes(4)) * 2)) == TEXTS * 2
+    long = pyzstd.ZstdCompressor({pyzstd.CParameter.windowLog: 31})
+    assert read_documents(saved("a.jsonl.zst", long.compress(lines()) + long.flush())) == TEXTS
+
+
+def test_tsv_whose_quotes_could_be_text_is_read_only_as_the_source_says():
+    saved("a.tsv", b'id\ttext\n1\t"Late, she said\n2\tand left"\n')
+    with pytest.raises(UserError, match="line 2: quotes join lines up to 3"):
+        read_documents("a.tsv")
+    assert read_documents("a.tsv", quoted=False) == ['"Late, she said', 'and left"']
+    assert read_documents("a.tsv", quoted=True) == ["Late, she said\n2\tand left"]
+
+
+def test_a_utf8_mark_contradicts_another_encoding():
+    with pytest.raises(UserError, match="says that it is UTF-8"):
+        read_documents(saved("a.txt", BOM + "caf\xe9".encode()), encoding="cp1252")
+
+
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
@@ -187,7 +214,7 @@ def test_a_cut_archive_is_an_error(name, suffix, kept):
         ("a.jsonl", b"", "there are no rows in a.jsonl"),
         ("a.jsonl", gzip.compress(lines()), "If it is compressed, its name must say so"),
         ("a.arrow", FORMATS["file.arrow"][:-20], "a.arrow cannot be read as arrow"),
-        ("a.arrow", FORMATS["stream.arrow"][:-20], "a.arrow cannot be read as arrow"),
+        ("a.arrow", FORMATS["stream.arrow"][:-8], "a.arrow cannot be read as arrow"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

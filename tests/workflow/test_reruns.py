@@ -238,6 +238,8 @@ def test_no_setting_is_missing_from_the_three_tests_above():
     one_meaning = {"backend", "optimizer"}
     # These only choose files, which tests/fetch/test_data.py follows into the jobs.
     on_the_hub = {"hub", "subset", "files", "split", "revision"}
+    # It needs a CSV file, and reaches jobs just as `encoding` does.
+    one_meaning.add("quoted")
     untested = {key for _, key in keys - {setting[:2] for setting in SETTINGS}} - {each[1] for each in CHAT_SETTINGS}
     assert untested | {"mix"} == structure | one_meaning | on_the_hub | {"positive_label", "classifier", "weight"}
 

@@ -70,11 +70,13 @@ def _refuse_given(model: Frozen, keys: Iterable[str], why: str) -> None:
 
 class Encoded(Frozen):
     encoding: Annotated[Text, AfterValidator(_text_encoding)] = "utf-8"
+    # None is True, but for rows of TSV that could be read either way.
+    quoted: bool | None = None
 
     @property
-    def codec(self) -> str | None:
-        """The encoding as plans hold it."""
-        return None if self.encoding == "utf-8" else self.encoding
+    def dialect(self) -> dict[str, Any]:
+        """Those of the two that are not the default, as a piece of a file holds them."""
+        return self.model_dump(include={"encoding", "quoted"}, exclude_defaults=True)
 
 
 class Turn(Frozen):

@@ -28,17 +28,20 @@ class RankSampler(DistributedSampler[int]):
     It is a DistributedSampler so that Lightning does not wrap it in one, which would repeat examples to even the ranks.
     """
 
-    def __init__(self, count: int, index_at: Callable[[int], int], rank: int, world_size: int, even: bool) -> None:
-        """With `even`, the last few positions are left out: in training, a rank with one more batch would hang."""
+    def __init__(self, count: int, index_at: Callable[[int], int], module: "Loading") -> None:
+        """The last few positions are left out: a rank with one more batch would hang the others."""
+        rank, world_size = module.ranks()
         super().__init__(range(count), world_size, rank)  # type: ignore[arg-type]
-        self._count, self._index_at, self._served = count, index_at, count - even * (count % world_size)
+        self._count, self._index_at, self._trainer = count, index_at, module.trainer
 
     def __len__(self) -> int:
-        return len(range(self.rank, self._served, self.num_replicas))
+        return self._count // self.num_replicas
 
     def __iter__(self) -> Iterator[int]:
-        first = self.epoch * self._count
-        return map(self._index_at, range(first + self.rank, first + self._served, self.num_replicas))
+        # On resuming, Lightning starts the workers before it calls set_epoch(). A plain loop may never call it.
+        epoch = self._trainer.current_epoch if self._trainer else self.epoch
+        self.epoch, first = epoch + 1, epoch * self._count + self.rank
+        yield from (self._index_at(first + at * self.num_replicas) for at in range(len(self)))
 
 
 class Loading(LightningDataModule):
@@ -63,8 +66,5 @@ class Loading(LightningDataModule):
         return kind(dataset, self.batch_size, **settings | options)
 
     def validation_loader(self, examples: Any, **options: Any) -> DataLoader[Any]:
-        """Each example once, on one rank. With fewer than ranks, the last ranks get none."""
         count = len(examples)
-        return self.loader(
-            examples, sampler=RankSampler(count, lambda at: at % count, *self.ranks(), even=False), **options
-        )
+        return self.loader(examples, sampler=RankSampler(count, lambda at: at % count, self), **options)

@@ -28,11 +28,11 @@ class PackedDataModule(Loading):
         self.vocab_size, self.sequence_length = self.manifest.vocab_size, self.manifest.sequence_length
 
     def train_dataloader(self) -> DataLoader[Any]:
-        blocks, (rank, world_size) = Blocks(self.folder, "train", self.manifest), self.ranks()
+        blocks, (_, world_size) = Blocks(self.folder, "train", self.manifest), self.ranks()
         if len(blocks) < world_size:
             raise UserError(f"{self.folder} has {len(blocks)} training blocks, too few for {world_size} ranks.")
         order = Order(self.manifest.blocks("train"), self.manifest.weights, self.seed)
-        return self.loader(blocks, sampler=RankSampler(len(blocks), order.__getitem__, rank, world_size, even=True))
+        return self.loader(blocks, sampler=RankSampler(len(blocks), order.__getitem__, self))
 
     def val_dataloader(self) -> DataLoader[Any]:
         return self.validation_loader(Blocks(self.folder, "val", self.manifest))

@@ -34,7 +34,7 @@ def list_pieces(source: Source) -> list[Piece]:
         pieces = unsplit(piece for file in HubFiles(source, listing).files() for piece in file.pieces)
         return [streamed(piece, listing.commit) for piece in pieces]
     plain = (whole(os.path.abspath(path), os.path.getsize(path)) for path in find(source.path or ()))
-    files: Iterable[File] = (File(piece.end, [piece.model_copy(update={"encoding": source.codec})]) for piece in plain)
+    files: Iterable[File] = (File(piece.end, [piece.model_copy(update=source.dialect)]) for piece in plain)
     if source.limit:
         files = first_rows(files, source.limit, source.shard_size, measure)
     return [piece for file in files for piece in file.pieces]

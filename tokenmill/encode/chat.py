@@ -1,6 +1,7 @@
 """Conversations as ids, with each token that is not learned stored as `~id`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import numpy as np
 import tokenizers
@@ -13,6 +14,7 @@ from tokenmill.read.cells import BadRow
 from tokenmill.read.conversation import Conversation
 
 DTYPE = np.dtype("<i4")
+_AT_ONCE = 128
 
 
 class ChatTokenizer:
@@ -41,8 +43,11 @@ class ChatTokenizer:
     def render(self, conversation: Conversation) -> Rendered:
         return self._turns.render(conversation)
 
-    def tokenize(self, rendered: Sequence[Rendered]) -> list[tokenizers.Encoding]:
-        return list(self._inner.encode_batch([each.text for each in rendered], add_special_tokens=False))
+    def tokenize(self, rendered: Iterable[Rendered]) -> Iterator[tokenizers.Encoding]:
+        """A few at a time, as the library holds over a hundred bytes for each token."""
+        texts = (each.text for each in rendered)
+        while some := list(islice(texts, _AT_ONCE)):
+            yield from self._inner.encode_batch(some, add_special_tokens=False)
 
     def masked(self, rendered: Rendered, encoding: tokenizers.Encoding) -> np.ndarray:
         found = np.array(encoding.ids, DTYPE)

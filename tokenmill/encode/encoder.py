@@ -10,7 +10,7 @@ import numpy as np
 from tokenmill.config.schema import LossOn
 from tokenmill.encode import chat
 from tokenmill.encode.fast import FastTokenizer
-from tokenmill.encode.prepare import DECIDING, Encoding
+from tokenmill.encode.prepare import Encoding
 from tokenmill.encode.tokenizer import Tokenizer
 from tokenmill.read.cells import BadRow
 from tokenmill.read.conversation import Conversation
@@ -48,8 +48,8 @@ class Encoder:
             for key, document in documents.items():
                 if isinstance(document, Conversation):
                     rendered[key] = self._require_chat().render(document)
-            if self._chat and rendered:
-                for key, encoding in zip(rendered, self._chat.tokenize(list(rendered.values())), strict=True):
+            if self._chat:
+                for key, encoding in zip(rendered, self._chat.tokenize(rendered.values()), strict=True):
                     fits = len(encoding) <= longest
                     found[key] = self._chat.masked(rendered[key], encoding) if fits else np.full(len(encoding), -1)
         except BadRow as error:
@@ -66,7 +66,7 @@ class Encoder:
                 if isinstance(document, Conversation):
                     with suppress(BadRow):
                         rendered[key] = self._chat.render(document)
-            counts |= zip(rendered, map(len, self._chat.tokenize(list(rendered.values()))), strict=True)
+            counts |= zip(rendered, map(len, self._chat.tokenize(rendered.values())), strict=True)
         return counts
 
     def _ended(self, ids: np.ndarray) -> np.ndarray:
@@ -80,7 +80,7 @@ class Encoder:
     def _require_chat(self) -> chat.ChatTokenizer:
         if not self._chat:
             raise BadRow(
-                f"the transform makes a conversation of this row, but texts of its first {DECIDING:,}. Say that the "
+                "the transform makes a conversation of this row, but texts of its first rows. Say that the "
                 "dataset has conversations by giving it a `chat_template` or a `loss_on`"
             )
         return self._chat

@@ -2,7 +2,7 @@
 
 from tokenmill.job import Frozen, Job
 from tokenmill.plan.models import ModelRef
-from tokenmill.read.documents import Reading
+from tokenmill.read.sample import Sample
 
 
 class TemplateRef(Frozen):
@@ -21,8 +21,8 @@ class EncodingJob(Job):
     tokenizer: ModelRef
     # Absent if no source can have conversations.
     template: TemplateRef | None = None
-    # By source, where only running these can tell whether the dataset has conversations.
-    undecided: dict[str, Reading] | None = None
+    # By source, the first shard of each transform that alone can tell whether the dataset has conversations.
+    undecided: dict[str, Sample] | None = None
 
     @property
     def title(self) -> str:

@@ -45,7 +45,10 @@ class Encoding(Frozen):
 def prepare_encoding(job: EncodingJob, samples: Mapping[str, Sample]) -> None:
     """`samples` are by source, in the order of the mix."""
     tokenizer, chat = Tokenizer(job.tokenizer.open(), str(job.tokenizer)), None
-    made = (document for source in job.undecided or () for document in samples[source].first(DECIDING))
+    deciding = (
+        each.model_copy(update={"commit": samples[name].commit}) for name, each in (job.undecided or {}).items()
+    )
+    made = (document for sample in deciding for document in sample.first(DECIDING))
     if job.template and (not job.undecided or any(isinstance(document, Conversation) for document in made)):
         chat = check_chat(_texts(job.template), job.template.name, tokenizer)
     safe = None

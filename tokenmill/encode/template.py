@@ -13,7 +13,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenmill.errors import UserError, first_line
 from tokenmill.plan.files import normal
 from tokenmill.read.cells import BadRow
-from tokenmill.read.conversation import Conversation, to_json
+from tokenmill.read.conversation import Conversation
+from tokenmill.read.verbatim import to_json
 from tokenmill.stored import read_json
 
 _CHATML = Path(__file__).with_name("chatml.jinja")

@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 from tokenmill.encode.template import Template
 from tokenmill.errors import UserError
 from tokenmill.read.cells import BadRow
-from tokenmill.read.conversation import Arguments, Conversation, Message
+from tokenmill.read.conversation import Conversation, Message
+from tokenmill.read.verbatim import Arguments
 
 # Digits pass through every filter and normalizer unchanged. No output depends on them.
 _SECRET = f"{secrets.randbelow(10**24):024d}"
@@ -52,6 +53,7 @@ def _mark(*numbers: int) -> str:
 class Turns:
     def __init__(self, template: Template, specials: Mapping[str, int], tokenizer: str) -> None:
         self._template, self._specials = template, specials
+        self._wordless: str | None = ""
         spellings = "|".join(map(re.escape, sorted(specials, key=len, reverse=True))) or "(?!)"
         self._written, self._starting = re.compile(f"(?:{spellings})(?!{_TYPED})"), re.compile(f"(?=(?:{spellings})).")
         self._any = re.compile(spellings)
@@ -61,9 +63,21 @@ class Turns:
         except BadRow as error:
             raise UserError(f"{error}.") from None
         self._end = re.compile("|".join(map(stand_in, self.end_ids)))
+        # Some templates write a tool call only where the content is None, and others fail on None.
+        self._wordless = next(filter(self._writes_calls_with, ("", None)), "")
+
+    def _writes_calls_with(self, content: str | None) -> bool:
+        self._wordless = content
+        try:
+            self._all_come_out(((("user", True, 0), ("assistant", False, 1)), 0))
+        except BadRow:
+            return False
+        return True
 
     def _render(self, conversation: Conversation) -> str:
-        text = self._template.render(conversation)
+        wordless = {"content": self._wordless}
+        messages = [m | wordless if "tool_calls" in m and not m["content"] else m for m in conversation.messages]
+        text = self._template.render(Conversation(messages, conversation.tools))
         return self._written.sub(lambda found: stand_in(self._specials[found[0]]), text).replace(_TYPED, "")
 
     def _escaped(self, value: Any) -> Any:

@@ -36,7 +36,8 @@ def locked_files(source: Source) -> tuple[list[File], Listing]:
         locked.datasets[source.pinned_name] = newest_commit(source)
     commit = locked.datasets[source.pinned_name]
     chosen = f"files {' '.join(source.files)}" if source.files else f"{source.subset or '(default)'} {source.split}"
-    key = f"{source.hub}@{commit[:12]} {chosen}"
+    # The rows that `limit` counted depend on the quoting.
+    key = f"{source.hub}@{commit[:12]} {chosen}{' unquoted' * (source.quoted is False)}"
     if key not in locked.listings:
         locked.listings[key] = list_files(source, commit)
     try:
@@ -77,7 +78,7 @@ class HubFiles:
     def _whole(self, listed: Listed) -> Piece:
         file = HubFile(repo=str(self._source.hub), path=listed.path, size=listed.size, hash=listed.hash)
         piece = whole(f"{fetched_folder(file)}/{PurePosixPath(listed.path).name}", listed.size, listed.hash)
-        return piece.model_copy(update={"hub": file, "encoding": self._source.codec, "columns": listed.columns})
+        return piece.model_copy(update={"hub": file, "columns": listed.columns} | self._source.dialect)
 
     def _pieces(self, listed: Listed) -> list[Piece]:
         piece, shard_size = self._whole(listed), self._source.shard_size

@@ -20,9 +20,10 @@ from tokenmill.keep.select import select
 from tokenmill.plan.shards import load_list
 from tokenmill.progress import log
 from tokenmill.read.cells import JSON_FIELD, with_columns
-from tokenmill.read.conversation import Conversation, to_json
+from tokenmill.read.conversation import Conversation
 from tokenmill.read.documents import Document, Reading
 from tokenmill.read.tables import table_errors
+from tokenmill.read.verbatim import to_json
 from tokenmill.stored import PARQUET_KEY, new_file, parquet_notes, read_json, write_json
 
 VERSION = 1
@@ -52,7 +53,9 @@ def keep_shard(job: KeepJob) -> None:
             dropped.update(each.value for each in these if isinstance(each, Dropped))
             kept = {at: each for at, each in enumerate(these) if not isinstance(each, Dropped)}
             added = [pa.array([_built_cell(each, name) for each in kept.values()], pa.string()) for name in built.names]
-            pending.append(pa.record_batch([*table.take(pa.array(kept, pa.int64())).columns, *added], schema=schema))
+            # Not take(), which knows no string views.
+            chosen = pa.concat_batches([table[:0], *(table[at : at + 1] for at in kept)])
+            pending.append(pa.record_batch([*chosen.columns, *added], schema=schema))
             if sum(batch.nbytes for batch in pending) >= _ROW_GROUP_BYTES:
                 writer.write_table(pa.Table.from_batches(pending))
                 pending = []

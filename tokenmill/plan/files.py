@@ -99,4 +99,4 @@ def _is_note(path: str, arrow_folders: set[str]) -> bool:
         return True
     if name == "state.json" and folder in arrow_folders:
         return True
-    return bool(re.fullmatch(r"_SUCCESS|(README|LICEN[SC]E)(\.md|\.txt|\.rst)?", name, re.IGNORECASE))
+    return bool(re.fullmatch(r"_SUCCESS|_accounts\.json|(README|LICEN[SC]E)(\.md|\.txt|\.rst)?", name, re.IGNORECASE))

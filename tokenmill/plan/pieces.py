@@ -6,7 +6,7 @@ exactly what it reads without hashing the rest of a large file.
 
 import codecs
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import BinaryIO
 
@@ -21,6 +21,9 @@ from tokenmill.progress import Progress
 from tokenmill.stored import digest
 
 _BEFORE_JSON = codecs.BOM_UTF8 + b" \t\r\n"
+
+# `encoding` and `quoted`, where a source gives them.
+Dialect = Mapping[str, object]
 
 
 class HubFile(Frozen):
@@ -39,6 +42,8 @@ class Piece(Frozen):
     compression: Compression | None = None
     # None is UTF-8.
     encoding: str | None = None
+    # False where a double quote in CSV or TSV is a character like any other.
+    quoted: bool | None = None
     # The bytes that `hash` covers. A parquet piece also covers the footer; a part or Hub file, its whole file.
     start: int
     end: int
@@ -72,15 +77,16 @@ def in_parts(piece: Piece, size: int, shard_size: int) -> list[Piece]:
     return [piece.model_copy(update={"part": (index, count)}) for index in range(count)]
 
 
-def cut(path: str, shard_size: int, encoding: str | None, progress: Progress | None = None) -> list[Piece]:
+def cut(path: str, shard_size: int, dialect: Dialect, progress: Progress | None = None) -> list[Piece]:
     size, kind = os.path.getsize(path), format_of(path)
     with open(path, "rb") as file:
         if kind == ("parquet", None):
             return list(_cut_parquet(path, file, size, shard_size, progress))
-        if kind == ("json", None) and not encoding and file.read(BLOCK).lstrip(_BEFORE_JSON).startswith(b"{"):
+        is_plain_json = kind == ("json", None) and "encoding" not in dialect
+        if is_plain_json and file.read(BLOCK).lstrip(_BEFORE_JSON).startswith(b"{"):
             return list(_cut_lines(path, file, size, shard_size, progress))
         piece = whole(path, size, hash_range(file, 0, size, progress)[0])
-    return in_parts(piece.model_copy(update={"encoding": encoding}), size, shard_size)
+    return in_parts(piece.model_copy(update=dialect), size, shard_size)
 
 
 def _cut_lines(path: str, file: BinaryIO, size: int, shard_size: int, progress: Progress | None) -> Iterator[Piece]:
@@ -114,7 +120,8 @@ def open_parquet(file: BinaryIO, name: str) -> pq.ParquetFile:
 
 
 def columns_digest(schema: pa.Schema) -> str:
-    return digest(str([(field.name, str(field.type), field.nullable) for field in schema]))
+    marks = [(field.metadata or {}).get(b"tokenmill") for field in schema]
+    return digest(str([(field.name, str(field.type), field.nullable) for field in schema] + marks))
 
 
 def inner_cuts(rows: Sequence[int], sizes: Sequence[int], shard_size: int) -> list[int]:

@@ -10,7 +10,7 @@ from tokenmill.job import Frozen
 from tokenmill.plan import store
 from tokenmill.plan.files import TABLES, find, stem
 from tokenmill.plan.hashing import BLOCK, ScanCache
-from tokenmill.plan.pieces import Piece, cut
+from tokenmill.plan.pieces import Dialect, Piece, cut
 from tokenmill.progress import Progress
 from tokenmill.stored import digest
 
@@ -35,15 +35,15 @@ class File(NamedTuple):
     pieces: list[Piece]
 
 
-def local_files(patterns: Sequence[str], shard_size: int, encoding: str | None, cache: ScanCache) -> Iterator[File]:
+def local_files(patterns: Sequence[str], shard_size: int, dialect: Dialect, cache: ScanCache) -> Iterator[File]:
     """Hash and cut files in source order, each only when it is asked for."""
     sizes = {path: os.path.getsize(path) for path in find(patterns)}
     progress = Progress("hashing:", sum(sizes.values()) // BLOCK, "MB")
     for path, size in sizes.items():
         before = progress.done
         # A file that fits in a shard is cut alike under any shard_size, and need not be read again for another.
-        question = f"pieces of {shard_size if size > shard_size else 'any size'} in {encoding or 'utf-8'}"
-        found = cache.get(path, question, partial(_cut_as_json, path, shard_size, encoding, progress))
+        question = f"pieces of {shard_size if size > shard_size else 'any size'} in {dialect}"
+        found = cache.get(path, question, partial(_cut_as_json, path, shard_size, dialect, progress))
         if progress.total and progress.done == before:
             progress.total -= size // BLOCK
         yield File(size, [Piece.model_validate(piece) for piece in found])
@@ -73,8 +73,8 @@ def _as_json(pieces: list[Piece]) -> list[dict[str, object]]:
     return [piece.model_dump(mode="json", exclude_none=True) for piece in pieces]
 
 
-def _cut_as_json(path: str, shard_size: int, encoding: str | None, progress: Progress) -> list[dict[str, object]]:
-    return _as_json(cut(path, shard_size, encoding, progress))
+def _cut_as_json(path: str, shard_size: int, dialect: Dialect, progress: Progress) -> list[dict[str, object]]:
+    return _as_json(cut(path, shard_size, dialect, progress))
 
 
 def _groups(files: list[File], shard_size: int) -> Iterator[list[Piece]]:

@@ -33,7 +33,7 @@ class BadRow(Exception):
 
 def spellings(name: str, names: Iterable[str]) -> list[str]:
     """Return those of `names` that are `name` but for case and surrounding space."""
-    return [other for other in names if other.strip().casefold() == name.casefold()]
+    return [other for other in names if other.strip().casefold() == name.strip().casefold()]
 
 
 def spelling(name: str, names: Collection[str]) -> str | None:
@@ -63,6 +63,13 @@ def encodable(value: Any) -> bool:
         return not isinstance(value, str) or value.isascii() or bool(value.encode())
     except UnicodeEncodeError:
         return False
+
+
+def unpadded(value: Any) -> Any:
+    """Arrow gives each struct the keys of all other rows as nulls, which would add arguments to a tool call."""
+    if isinstance(value, dict):
+        return {key: unpadded(item) for key, item in value.items() if item is not None or type(value) is not Struct}
+    return list(map(unpadded, value)) if isinstance(value, list | tuple) else value
 
 
 def _kind(value: object) -> str:
@@ -123,7 +130,11 @@ def values(field: pa.Field, column: pa.Array | pa.ChunkedArray) -> list[Any]:
     type_ = pa.json_() if mark == JSON_FIELD[b"tokenmill"] else field.type
     if type_.num_fields or isinstance(type_, pa.JsonType):
         return [_restored(each, type_) for each in column.to_pylist()]
-    return column.to_pylist()
+    try:
+        return column.to_pylist()
+    except OverflowError:
+        # A date past the year 9999.
+        return column.cast(pa.string()).to_pylist()
 
 
 def _restored(value: Any, type_: pa.DataType) -> Any:

@@ -1,14 +1,12 @@
 """Conversations, from ShareGPT's form or OpenAI's into the one that chat templates expect."""
 
-import json
 from copy import deepcopy
 from dataclasses import dataclass
-from datetime import date, time
-from decimal import Decimal
 from typing import Any
 
 from tokenmill.errors import suggest
-from tokenmill.read.cells import BadRow, Struct, cell
+from tokenmill.read.cells import BadRow, cell, unpadded
+from tokenmill.read.verbatim import Arguments, from_json, to_json
 
 Message = dict[str, Any]
 
@@ -22,36 +20,6 @@ _ROLES = {
 }
 _PASSED_ON = ("name", "tool_call_id", "reasoning_content")
 _TEXT_PARTS = ("text", "input_text", "output_text")
-
-
-class Arguments(dict[str, Any]):
-    """Arguments that came as JSON text. A template may walk them as a mapping; written out, they are that very text."""
-
-    def __init__(self, items: dict[str, Any], text: str) -> None:
-        super().__init__(items)
-        # With an underscore, so that in a template `arguments.text` is the argument of that name.
-        self._text = text
-
-    def __str__(self) -> str:
-        return self._text
-
-    def __add__(self, other: str) -> str:
-        return self._text + other
-
-    def __radd__(self, other: str) -> str:
-        return other + self._text
-
-
-def to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    if isinstance(value, Arguments):
-        return str(value)
-    return json.dumps(value, ensure_ascii=ensure_ascii, default=_as_text, **options)
-
-
-def _as_text(value: Any) -> str:
-    if not isinstance(value, date | time | Decimal):
-        raise BadRow(f"{_shown(value)} cannot be written as JSON")
-    return str(value)
 
 
 @dataclass
@@ -103,18 +71,11 @@ def _listed(value: Any) -> list[Any]:
 def _decoded(value: Any, what: str) -> Any:
     """CSV files and many data sets hold nested values as JSON text."""
     if not isinstance(value, str):
-        return _unpadded(value)
+        return unpadded(value)
     try:
-        return json.loads(value) if value.strip() else None
+        return from_json(value) if value.strip() else None
     except ValueError as error:
         raise BadRow(f"{what} is the text {_shown(value)}, which is not JSON ({error})") from None
-
-
-def _unpadded(value: Any) -> Any:
-    """Arrow gives each struct the keys of all other rows as nulls, which would add arguments to a tool call."""
-    if isinstance(value, Struct):
-        return {key: _unpadded(item) for key, item in value.items() if item is not None}
-    return list(map(_unpadded, value)) if isinstance(value, list) else value
 
 
 def _object(value: Any, what: str) -> dict[str, Any]:
@@ -134,7 +95,10 @@ def _message(turn: dict[str, Any]) -> Message:
         raise BadRow(f"it has nothing under `role` or `from`; its keys are {', '.join(map(str, turn))}")
     if (role := _ROLES.get(str(said).strip().lower())) is None:
         raise BadRow(f"unknown role {_shown(said)}. {suggest(str(said), _ROLES)} A `transform` can rename it")
-    calls = _listed(_decoded(turn.get("tool_calls") or turn.get(_CALL), "the tool call"))
+    newer, older = (_listed(_decoded(cell(turn, key, False), "the tool call")) for key in ("tool_calls", _CALL))
+    if newer and older:
+        raise BadRow(f"it has both `tool_calls` and `{_CALL}`. Keep one")
+    calls = newer or older
     if role == _CALL:
         role, content, calls = "assistant", "", calls or _listed(_decoded(content, "the tool call")) or [{}]
     if calls and role != "assistant":
@@ -152,13 +116,24 @@ def _message(turn: dict[str, Any]) -> Message:
 def _content(content: Any, role: str) -> str:
     if isinstance(content, str | None):
         return content or ""
-    if isinstance(content, list):
+    # A tool's result may be any JSON, and only looks like text parts if it has a `text` or a `value`.
+    if isinstance(content, list) and (role != "tool" or (content and all(map(_is_only_a_part, content)))):
         parts = list(map(_part, content))
         if None not in parts:
             return "".join(map(str, parts))
     if role == "tool":
         return to_json(content)
     raise BadRow(f"its content must be text or a list of text parts, not {_shown(content)}")
+
+
+def _is_only_a_part(part: Any) -> bool:
+    return isinstance(part, dict) and {"type"} < part.keys() <= {
+        "type",
+        "text",
+        "value",
+        "annotations",
+        "cache_control",
+    }
 
 
 def _part(part: Any) -> str | None:
@@ -182,6 +157,6 @@ def _arguments(given: Any) -> Any:
     if not isinstance(given, str) or not given.strip():
         return {} if given is None or isinstance(given, str) else given
     try:
-        return Arguments(json.loads(given), given) if given.lstrip().startswith("{") else given
+        return Arguments(from_json(given), given) if given.lstrip().startswith("{") else given
     except ValueError:
         return given

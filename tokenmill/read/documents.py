@@ -7,10 +7,11 @@ from typing import Any, Self
 from tokenmill.config import placeholders
 from tokenmill.config.schema import Source, Turn
 from tokenmill.job import Frozen
-from tokenmill.read.cells import BadRow, Row, cell, encodable
-from tokenmill.read.conversation import Conversation, conversation, to_json
+from tokenmill.read.cells import BadRow, Row, cell, encodable, unpadded
+from tokenmill.read.conversation import Conversation, conversation
 from tokenmill.read.streams import MOST_BYTES, TOO_LONG
 from tokenmill.read.transform import Transform, load_transform, pin_transform
+from tokenmill.read.verbatim import to_json
 
 Document = str | Conversation
 
@@ -126,4 +127,4 @@ def _as_text(value: Any, name: str) -> str:
         return ""
     if isinstance(value, bytes):
         raise BadRow(f"column {name!r} holds bytes, not text. Decode them in a `transform`")
-    return to_json(value) if isinstance(value, list | dict | bool) else str(value)
+    return to_json(unpadded(value)) if isinstance(value, list | dict | bool) else str(value)

@@ -139,7 +139,13 @@ def _delimited(piece: Piece) -> Iterator[Record]:
     spaced = 0 < first.count(delimiter) == first.count(f"{delimiter} ")
     csv.field_size_limit(MOST_BYTES)
     # Strict, or a quote that is never closed would swallow the rows after it.
-    reader = csv.reader(chain([first], lines), delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    reader = csv.reader(
+        chain([first], lines),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_NONE if piece.quoted is False else csv.QUOTE_MINIMAL,
+        skipinitialspace=spaced,
+        strict=True,
+    )
     header: list[str] = []
     try:
         for cells in reader:
@@ -147,6 +153,11 @@ def _delimited(piece: Piece) -> Iterator[Record]:
                 pass
             elif not header:
                 header = _header(cells, f"{piece.name}, line {number}")
+            elif piece.quoted is None and delimiter == "\t" and text.line > number and _are_rows(cells):
+                raise UserError(
+                    f"{piece.name}, line {number}: quotes join lines up to {text.line} that each look like a row. "
+                    "Say `quoted: true` if they are one, or `quoted: false` if quotes are text in this file."
+                )
             elif len(cells) == len(header):
                 yield number, sum(map(len, cells)), dict(zip(header, map(Untyped, cells), strict=True))
             else:
@@ -159,8 +170,14 @@ def _delimited(piece: Piece) -> Iterator[Record]:
         cause = TOO_LONG if "field limit" in str(error) else error
         raise UserError(
             f"{piece.name}, line {number}: not valid {piece.format.upper()} ({cause}). A cell that starts with a "
-            'double quote must end with one, and have each one inside doubled ("").'
+            'double quote must end with one, and have each one inside doubled (""). If quotes are text in this '
+            "file, say `quoted: false`."
         ) from None
+
+
+def _are_rows(cells: list[str]) -> bool:
+    """TSV is often written without quoting, and then two stray quotes would merge all rows between them."""
+    return len(cells) > 1 and all(line.count("\t") == len(cells) - 1 for line in "\t".join(cells).split("\n"))
 
 
 def _header(cells: list[str], where: str) -> list[str]:

@@ -17,7 +17,7 @@ from tokenmill.read.streams import streamed
 
 
 class Sample(Frozen):
-    """Where to find real documents. It is no part of a job, so that a changed shard does not redo the others."""
+    """Where to find real documents. A gate keeps it out of its job, lest a changed shard redo the others."""
 
     shards: str
     reading: Reading

@@ -45,7 +45,7 @@ class SplitJob(Job):
 
 def split_name(piece: Piece) -> str:
     assert piece.part
-    identity = piece.path, piece.hash, piece.part[1], piece.encoding, piece.limit
+    identity = piece.path, piece.hash, piece.part[1], piece.encoding, piece.quoted, piece.limit
     return f"{stem(piece.path)}-{digest(str(identity))[:10]}"
 
 

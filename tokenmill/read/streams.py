@@ -1,36 +1,24 @@
 """A piece of a file as bytes or as text, on disk or on the Hub."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
-from typing import Any, BinaryIO, NoReturn
+from typing import BinaryIO, NoReturn
 
 import pyarrow as pa
 
 from tokenmill.errors import UserError, first_line
 from tokenmill.plan.hashing import BLOCK
 from tokenmill.plan.pieces import Piece
+from tokenmill.read import archives
 
 # Ten times War and Peace.
 MOST_BYTES = 32_000_000
 TOO_LONG = f"one document may take at most {MOST_BYTES // 10**6} MB"
 ON_THE_HUB = "hf://datasets/"
-
-_DECOMPRESSORS: dict[str | None, Callable[[Any], Any]] = {
-    None: lambda file: file,
-    "gzip": gzip.open,
-    "zstd": lambda file: io.BufferedReader(pa.CompressedInputStream(file, "zstd"), BLOCK),
-    "xz": lzma.open,
-    "bzip2": bz2.open,
-}
-_ARCHIVE_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError, pa.ArrowException)
 
 # A decoder works ahead in blocks, so an error raised by it would not say which line is at fault. It leaves this mark.
 _UNDECODABLE = "\udcff"
@@ -63,8 +51,8 @@ def open_bytes(piece: Piece, where: Callable[[], str]) -> Iterator[BinaryIO]:
         try:
             if piece.compression and not piece.end:
                 raise EOFError("it is empty")
-            yield _DECOMPRESSORS[piece.compression](file)
-        except _ARCHIVE_ERRORS as error:
+            yield archives.decompressed(file, piece.compression) if piece.compression else file
+        except archives.ERRORS as error:
             # The Hub's HTTP errors are OSErrors too.
             if not piece.compression or hasattr(error, "response"):
                 raise
@@ -106,7 +94,9 @@ class Text:
                 file = io.TextIOWrapper(stream, self._piece.encoding or "utf-8", "tokenmill", "\n" if is_json else None)
                 texts = (text for text in iter(partial(getattr(file, method), size), ""))
             try:
-                for text in chain([next(texts, "").removeprefix("\ufeff")], texts):
+                if (first := next(texts, "")).startswith(codecs.BOM_UTF8.decode("cp1252")) and self._piece.encoding:
+                    raise UserError(f"{self._piece.name} says that it is UTF-8. Remove the source's `encoding`.")
+                for text in chain([first.removeprefix("\ufeff")], texts):
                     if method == "readline" and _is_cut(text):
                         raise UserError(f"{self.where()}: {TOO_LONG}, and this line is longer. Split it or remove it.")
                     if _UNDECODABLE in text:

@@ -1,5 +1,6 @@
 """The formats that are tables: parquet, and Arrow as a file or a stream."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
@@ -57,6 +58,8 @@ def open_table(
             batches = _row_groups(parquet, piece, _chosen(schema, wanted, piece))
         else:
             is_file = file.read(6) == b"ARROW1"
+            if not is_file and not _is_closed(file):
+                raise UserError(f"{piece.name} cannot be read as arrow (it has no end mark). Copy or write it again.")
             file.seek(0)
             reader = pa.ipc.open_file(file) if is_file else pa.ipc.open_stream(file)
             schema, names = reader.schema, _chosen(reader.schema, wanted, piece)
@@ -64,6 +67,12 @@ def open_table(
             batches = (batch.select(names) for batch in stored)
         # Notes by pandas or datasets would describe a table without our columns.
         yield schema.remove_metadata(), _small(batches, piece.limit)
+
+
+def _is_closed(stream: BinaryIO) -> bool:
+    """Arrow takes a stream that stops between two batches, as when its writer was killed, for a whole one."""
+    stream.seek(max(stream.seek(0, os.SEEK_END) - 8, 0))
+    return stream.read() == b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def _chosen(schema: pa.Schema, wanted: Collection[str] | None, piece: Piece) -> list[str]:

@@ -79,7 +79,7 @@ def _template(name: str, cache: ScanCache) -> TemplateRef:
 def _plan_labels(plan: Plan, classifier: Classifier, cache: ScanCache, problems: Problems) -> None:
     if labels := classifier.labels:
         with problems.at(f"classifiers[{classifier.name}].labels"):
-            shards = plan_shards(local_files(labels.path, _NEVER_CUT, labels.codec, cache), _NEVER_CUT)
+            shards = plan_shards(local_files(labels.path, _NEVER_CUT, labels.dialect, cache), _NEVER_CUT)
             require_columns([piece for shard in shards for piece in shard.pieces], {labels.text, labels.score})
             plan.labels[classifier.name] = shards
 

@@ -49,17 +49,19 @@ def plan_source(source: Source, cache: ScanCache) -> PlannedSource:
     reading = Reading.of(source)
     files, listing = locked_files(source) if source.hub else (_local(source, cache), None)
     planned = PlannedSource(source, reading, plan_shards(files, source.shard_size), listing)
-    if source.codec and all(piece.format in TABLES for piece in planned.pieces):
+    if "encoding" in source.dialect and all(piece.format in TABLES for piece in planned.pieces):
         raise UserError("`encoding` has no use, as parquet and Arrow files are always UTF-8. Remove it.")
+    if "quoted" in source.dialect and not any(piece.format in ("csv", "tsv") for piece in planned.pieces):
+        raise UserError("`quoted` has no use without CSV or TSV files. Remove it.")
     planned.require_columns(reading.named)
     return planned
 
 
 def _local(source: Source, cache: ScanCache) -> Iterable[File]:
     def measured(piece: Piece, most: int) -> tuple[int, int]:
-        question = f"first {most} rows of {piece.start}-{piece.end} in {piece.encoding}, {bool(piece.part)}"
+        question = f"first {most} rows of {piece.start}-{piece.end} in {source.dialect}, {bool(piece.part)}"
         rows, size = cache.get(piece.path, question, partial(measure, piece, most))
         return rows, size
 
-    files = local_files(source.path or (), source.shard_size, source.codec, cache)
+    files = local_files(source.path or (), source.shard_size, source.dialect, cache)
     return first_rows(files, source.limit, source.shard_size, measured) if source.limit else files

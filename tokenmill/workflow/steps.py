@@ -216,7 +216,11 @@ class Steps:
         template = self.plan.templates[dataset]
         readings = {source: selection.reading for source, selection in self.plan.selections[dataset].items()}
         is_chat = self.datasets[dataset].asks_for_chat or any(each.messages or each.turns for each in readings.values())
-        undecided = {source: each for source, each in readings.items() if each.transform and not is_chat}
+        undecided = {
+            source: Sample(shards=store_list(self.shards[source][:1]), reading=each)
+            for source, each in readings.items()
+            if each.transform and not is_chat
+        }
         job = EncodingJob(
             dataset=dataset,
             tokenizer=tokenizer,
