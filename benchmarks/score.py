@@ -68,7 +68,7 @@ def fineweb_edu_method(device: torch.device, batch_size: int) -> tuple[float, np
 
 def tokenmill_job(device: torch.device) -> tuple[float, np.ndarray]:
     with ScanCache() as cache:
-        (shard,) = plan_shards(local_files([str(PAGES)], 2**62, None, cache), 2**62)
+        (shard,) = plan_shards(local_files([str(PAGES)], 2**62, {}, cache), 2**62)
         settings = Settings(classifier="bert", model=pin(str(MODEL), "model", cache))
     opened = open_classifier(MODEL, "bert", None)
     scorer = Scorer(opened, Outputs.of(opened, None), choices(opened, "auto", device)[0], device)

@@ -64,7 +64,7 @@ def test_a_hub_data_set_streams_with_nothing_written(hub, tokenizer, source, tex
     assert sorted(path.name for path in Path().iterdir()) in (["last.ckpt"], ["cache", "last.ckpt"])
 
 
-def test_conversations_get_the_mask_of_packing_and_one_that_is_cut_before_its_answer_is_left_out(chatting, tokenizer):
+def test_a_conversation_gets_the_mask_of_packing_or_if_cut_before_its_answer_is_left_out(chatting, tokenizer, messages):
     rows = [
         {"messages": [{"role": "user", "content": text}, {"role": "assistant", "content": "Yes."}]}
         for text in ("Hi", TEXTS[0])
@@ -77,14 +77,17 @@ def test_conversations_get_the_mask_of_packing_and_one_that_is_cut_before_its_an
     (batch,) = pickle.loads(pickle.dumps(data)).train_dataloader()
     assert batch["input_ids"].tolist() == [[max(id_, ~id_) for id_ in stored]]
     assert batch["labels"].tolist() == [[id_ if id_ >= 0 else -100 for id_ in [*stored[1:], -1]]]
+    assert "1 of the first 2 documents have nothing to learn in 51 tokens" in messages.text
+    with pytest.raises(UserError, match="Raise `sequence_length`"):
+        StreamingDataModule(**options, tokenizer=tokenizer, sequence_length=3).train_dataloader()
 
 
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [
-        ({"txt": "a"}, "unknown key 'txt'. Did you mean 'text'"),
+        ({"txt": "a"}, "has no argument 'txt'. Did you mean 'text'"),
         ({"text": "body"}, "0.jsonl, line 1: the row has no column"),
-        ({"shard_size": "1MB", "score_with": "c"}, "no classifier"),
+        ({"transform": len}, "must name a file and a function"),
     ],
 )
 def test_a_mistake_is_named_before_training(options, mistake, words):

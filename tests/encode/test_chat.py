@@ -186,6 +186,14 @@ def test_a_typed_special_token_stays_text_and_ends_no_turn(pack, loss_on):
         assert text.startswith(f"{START}user\n{typed}{END}\n{START}assistant\n[[{typed}{END}]]\n")
 
 
+def test_unused_tools_and_null_arguments_get_a_warning(chatting, messages):
+    config = chatting([{"messages": calling('{"a": null}'), "tools": TOOLS}])
+    run(config)
+    assert "warning" not in messages.text
+    run(chatting([{"messages": calling({"a": None}), "Tools": TOOLS}]))
+    assert "column 'Tools' is not used" in messages.text and "line 1: a tool call has a null argument" in messages.text
+
+
 def test_a_turn_with_a_weight_of_zero_is_not_learned(pack):
     messages = turns(TALK[1:])
     messages[1]["weight"] = 0

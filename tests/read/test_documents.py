@@ -48,6 +48,22 @@ def test_turns_are_built_from_columns_and_an_empty_system_turn_is_left_out():
     ]
 
 
+def test_a_column_without_its_braces_is_not_taken_for_a_turns_words():
+    with pytest.raises(UserError, match=r'For that column, write "{a}"'):
+        made(
+            [{"q": "1", "a": "2"}], messages=[{"role": "user", "content": "{q}"}, {"role": "assistant", "content": "a"}]
+        )
+
+
+def test_a_system_column_comes_first_and_nan_is_null():
+    turns, nan = [{"role": "assistant", "content": None}], float("nan")
+    rows = [{"m": turns, "s": "Be kind", "t": nan}, {"m": turns, "s": nan}]
+    assert [each.messages for each in made(rows, messages="m", system="s", tools="t")] == [
+        [{"role": "system", "content": "Be kind"}, {"role": "assistant", "content": ""}],
+        [{"role": "assistant", "content": ""}],
+    ]
+
+
 def test_a_transform_gives_text_messages_or_nothing():
     Path("rows.py").write_text(
         "def convert(row):\n"

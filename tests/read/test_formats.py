@@ -112,6 +112,7 @@ AS_SAVED = {
     "all quoted.csv": delimited(quoting=csv.QUOTE_ALL),
     "from pandas.csv": delimited(header=("", " text")),
     "spaced.csv": delimited(quoting=csv.QUOTE_ALL).replace(b'","', b'", "'),
+    "comma in a name.csv": delimited(";", ("Price, EUR", "text")),
     "tabs.csv": delimited("\t"),
     **{
         f"two members.jsonl{suffix}": compress(lines()[:5001]) + compress(lines()[5001:])
@@ -150,6 +151,10 @@ def test_a_folder_saved_by_datasets_gives_its_rows_once():
     datasets.load_from_disk("saved").map(lambda row: {"n": 1})
     assert list(Path("saved").glob("cache-*"))
     assert read_documents("saved") == TEXTS
+    datasets.DatasetDict(dict.fromkeys(("train", "test"), datasets.Dataset.from_list(ROWS))).save_to_disk("both")
+    with pytest.raises(UserError, match=r"holds several splits. Name those that you mean: both/test, both/train"):
+        read_documents("both")
+    assert read_documents("both/train") == TEXTS
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
@@ -208,6 +213,10 @@ def test_a_utf8_mark_contradicts_another_encoding():
         ("a.json", b'[{"text": "a"}, {"body": "b"}]', "a.json, row 2: the row has no column 'text'"),
         ("a.csv", b'id,text\n1,"a\nb"\n2,c,d\n', "a.csv, line 4: the row has 3 cells and the header 2"),
         ("a.csv", b'id,text\n1,a\n2,"b\n3,c\n', "a.csv, line 3: not valid CSV"),
+        ("a.json", b'{\n "data": [{"text": "a"}]\n}', "line 1: an object over several lines"),
+        ("a.json", b'{"text": {"0": "a", "1": "b"}}', "holds columns, as pandas writes by default"),
+        ("a.jsonl", b'{"messages": []}', "For conversations, say `messages: messages`"),
+        ("a.jsonl.gz", gzip.compress(lines())[:-2000], r"line [45]\d: not a whole gzip file"),
         ("a.csv", b"text,text\na,b\n", "two columns are named 'text'"),
         ("a.csv", b"id,texts\n1,b\n", "no row of a.csv has a column 'text'. Did you mean 'texts'"),
         ("a.csv", b"", "there are no rows in a.csv"),

@@ -216,6 +216,7 @@ def test_a_ready_classifiers_settings_and_the_choice_between_two_are_tracked(fin
 
 CHAT_SETTINGS = [
     ("sources", "tools", "grade", {"pack", "index"}),
+    ("sources", "system", "id", {"pack", "index"}),
     ("datasets", "chat_template", "chatml", {"encoding", "pack", "index"}),
     ("datasets", "loss_on", "all", {"pack", "index"}),
     ("datasets", "mix", [{"source": "web", "weight": 2}], {"index"}),

@@ -52,7 +52,10 @@ def columns(node: ast.AST) -> set[Column]:
     if column := column_of(node):
         if column.classifier and not is_score_column(column.name):
             hint = suggest(column.name, ("score", "int_score", "label", "prob_LABEL"))
-            raise ValueError(f"`{column}`: a dot follows a classifier's name, and none adds such a column. {hint}")
+            raise ValueError(
+                f"`{column}`: a dot can only follow a classifier's name, not reach into a nested column, and no "
+                f"classifier adds such a column. {hint}"
+            )
         return {column}
     match node:
         case ast.Constant(value=None | bool() | int() | float() | str()):

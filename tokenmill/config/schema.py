@@ -97,12 +97,14 @@ class Source(Encoded):
     format: Annotated[Text, AfterValidator(_has_a_column)] | None = None
     messages: Text | list[Turn] | None = None
     tools: Text | None = None
+    system: Text | None = None
     transform: Text | None = None
     shard_size: Annotated[Size, AfterValidator(_has_a_unit)] = 256_000_000
     score_with: Annotated[list[str], BeforeValidator(_as_list)] = []
 
     _given = field_validator(
-        *("path", "hub", "subset", "files", "revision", "limit", "format", "tools", "transform"), mode="before"
+        *("path", "hub", "subset", "files", "revision", "limit", "format", "tools", "system", "transform"),
+        mode="before",
     )(_not_blank)
 
     @field_validator("messages", mode="before")
@@ -134,6 +136,8 @@ class Source(Encoded):
             raise ValueError(f"`{ways[0]}` and `{ways[1]}` each say how a row becomes a document. Keep one.")
         if not (self.messages or self.transform):
             _refuse_given(self, ["tools"], "without `messages` or `transform`")
+        if not isinstance(self.messages, str):
+            _refuse_given(self, ["system"], "unless `messages` is a column")
         if self.transform and not re.fullmatch(r".+\.py:\w+", self.transform):
             raise ValueError(
                 f"`transform` must name a file and a function, as in rows.py:convert, not {self.transform!r}."

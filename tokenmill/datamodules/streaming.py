@@ -1,5 +1,6 @@
 """A LightningDataModule that tokenizes a source as it streams by, with no packing step."""
 
+import inspect
 import os
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -14,18 +15,19 @@ from pydantic import validate_call
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from tokenmill.config.load import validate
-from tokenmill.config.schema import LossOn
+from tokenmill.config.schema import LossOn, Source
 from tokenmill.datamodules.loading import Loading, collate
 from tokenmill.datamodules.stream import Found, documents_in, list_pieces, shuffled
 from tokenmill.encode.encoder import Encoder
-from tokenmill.encode.prepare import Encoding, check_chat
+from tokenmill.encode.prepare import DECIDING, Encoding, check_chat
 from tokenmill.encode.template import find_template, read_template
 from tokenmill.encode.tokenizer import Tokenizer
-from tokenmill.errors import UserError
+from tokenmill.errors import UserError, suggest
 from tokenmill.fetch.models import cached_tokenizer
 from tokenmill.pack.blocks import Block, as_block
 from tokenmill.pack.shard import split_of
 from tokenmill.plan.pieces import Piece
+from tokenmill.progress import log
 from tokenmill.read.documents import Reading, text_of
 
 
@@ -99,6 +101,16 @@ def _collate_longest(blocks: Sequence[Block]) -> dict[str, torch.Tensor]:
     return {name: tensor[:, :length].contiguous() for name, tensor in collate(blocks).items()}
 
 
+def _check_arguments(source: dict[str, Any]) -> None:
+    """The config's own messages would speak of YAML, and know nothing of the module's other arguments."""
+    own = inspect.signature(StreamingDataModule.__init__).parameters.keys() - {"self", "source"}
+    valid = own | Source.model_fields.keys() - {"name", "shard_size", "score_with"}
+    for key in sorted(source.keys() - valid):
+        raise UserError(f"StreamingDataModule has no argument {key!r}. {suggest(key, valid)}")
+    if callable(source.get("transform")):
+        raise UserError('`transform` must name a file and a function, as in "rows.py:convert".')
+
+
 class StreamingDataModule(Loading):
     """One document an example, cut or padded to `sequence_length`.
 
@@ -125,6 +137,7 @@ class StreamingDataModule(Loading):
         **source: Any,
     ) -> None:
         super().__init__(batch_size, num_workers, pin_memory)
+        _check_arguments(source)
         source = {key: os.fspath(value) if isinstance(value, Path) else value for key, value in source.items()}
         dataset = {"tokenizer": str(tokenizer), "sequence_length": sequence_length, "validation": validation}
         dataset |= {"chat_template": str(chat_template)} if chat_template else {}
@@ -153,16 +166,21 @@ class StreamingDataModule(Loading):
     @cached_property
     def examples(self) -> Examples:
         dataset, tokenizer, chat = self._dataset, self._tokenizer, None
-        first = islice(documents_in(self.pieces, self.reading), 1000 if self.reading.transform else 1)
+        first = list(islice(documents_in(self.pieces, self.reading), DECIDING))
         if not (kinds := {isinstance(found.document, str) for found in first}):
             raise UserError(f"{self.pieces[0].name} holds no document.")
         if dataset.asks_for_chat or False in kinds:
             name = dataset.chat_template or tokenizer.name
             chat = check_chat(read_template(find_template(name) or cached_tokenizer(name), name), name, tokenizer)
         encoding = Encoding(safe=None, slow_because="it tokenizes one document at a time", chat=chat)
-        return Examples(
-            tokenizer.folder.absolute(), tokenizer.name, encoding, dataset.loss_on, self.sequence_length + 1
-        )
+        size = self.sequence_length + 1
+        examples = Examples(tokenizer.folder.absolute(), tokenizer.name, encoding, dataset.loss_on, size)
+        if left_out := sum(not examples.teaches(found) for found in first):
+            problem = f"{left_out:,} of the first {len(first):,} documents have nothing to learn in {size:,} tokens"
+            if left_out == len(first):
+                raise UserError(f"{problem}. Raise `sequence_length`.")
+            log.warning(f"warning: {problem}, and such are left out. A higher `sequence_length` may keep them.")
+        return examples
 
     @cached_property
     def _held_out(self) -> list[Found]:

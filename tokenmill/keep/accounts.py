@@ -6,6 +6,7 @@ from enum import StrEnum
 from tokenmill.errors import UserError, suggest
 from tokenmill.job import Frozen
 from tokenmill.keep.job import Ingredient, Selection
+from tokenmill.progress import log
 from tokenmill.read.cells import spellings
 
 
@@ -50,10 +51,15 @@ class RowAccounts(Frozen):
 
 def check_columns(dataset: str, selection: Selection, found: Collection[str]) -> None:
     """One shard may lack a column, which is then null there. Only here can a misspelt one be told from a rare one."""
-    for name in sorted({*map(str, selection.columns), *filter(None, [selection.reading.tools])}):
+    for name in sorted({*map(str, selection.columns), *selection.reading.optional}):
         if not spellings(name, found):
             raise UserError(
                 f"datasets[{dataset}].mix[{selection.source}]: no row has a column {name!r}. {suggest(name, found)}"
+            )
+    for key in ("tools", "system") if selection.reading.messages else ():
+        if not getattr(selection.reading, key) and (unused := spellings(key, found)):
+            log.warning(
+                f"warning: {selection.source}: column {unused[0]!r} is not used. To use it: `{key}: {unused[0]}`."
             )
 
 

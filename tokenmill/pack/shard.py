@@ -71,7 +71,9 @@ def _documents(
     """Yield the index, document and ids of each kept row, and note the others in `record`."""
     progress = Progress("packed", None, "rows")
     selections = one_ahead(select(rows, job.settings.dataset, job.selection, job.position))
+    warned = False
     for selected in selections:
+        warned = warned or _warn_of_padding(selected.kept, rows)
         lengths = encoder.count(selected.unwanted)
         for index, reason in selected.dropped.items():
             record.add_dropped(index, reason, lengths.get(index))
@@ -81,6 +83,17 @@ def _documents(
             else:
                 yield index, selected.kept[index], ids
         progress.advance(len(selected.kept) + len(selected.dropped))
+
+
+def _warn_of_padding(documents: dict[int, Document], rows: Rows) -> bool:
+    for index, document in documents.items():
+        if isinstance(document, Conversation) and document.has_null_arguments:
+            log.warning(
+                f"warning: {rows.origins.describe(index)}: a tool call has a null argument, which will be learned. If "
+                "`datasets` added it, as to_json() does for the arguments of other rows, save as parquet instead."
+            )
+            return True
+    return False
 
 
 def _flaw(document: Document, ids: np.ndarray, block: int) -> Dropped | None:

@@ -77,6 +77,9 @@ def _below(path: str) -> list[str]:
 def data_files(pattern: str, matches: Sequence[str]) -> list[str]:
     """Leave out the files that only accompany data. Any other unreadable file is an error, lest its rows go missing."""
     saved = {os.path.dirname(file) for file in matches if file.endswith(".arrow")}
+    splits = sorted(folder for folder in saved if os.path.join(os.path.dirname(folder), "dataset_dict.json") in matches)
+    if len(splits) > 1:
+        raise UserError(f"{pattern!r} holds several splits. Name those that you mean: {', '.join(splits)}.")
     notes = {file for file in matches if file != pattern and _is_note(file, saved)}
     found = [file for file in matches if file not in notes]
     texts = [file for file in found if format_of(file)[0] == "text"]

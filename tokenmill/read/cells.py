@@ -1,6 +1,7 @@
 """Rows as dictionaries and as Arrow columns, and the way from either to the other that loses nothing."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -47,7 +48,8 @@ def spelling(name: str, names: Collection[str]) -> str | None:
 
 def cell(row: Row, name: str, required: bool = True) -> Any:
     if (found := spelling(name, row)) is not None:
-        return row[found]
+        # pandas writes NaN for a missing cell.
+        return None if isinstance(value := row[found], float) and math.isnan(value) else value
     if required:
         raise BadRow(f"the row has no column {name!r}. {suggest(name, row)}")
     return None

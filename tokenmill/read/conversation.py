@@ -18,7 +18,7 @@ _ROLES = {
     **dict.fromkeys(("tool", "observation", "function", "function_response"), "tool"),
     _CALL: _CALL,
 }
-_PASSED_ON = ("name", "tool_call_id", "reasoning_content")
+_PASSED_ON = ("name", "tool_call_id", "reasoning_content", "reasoning", "thinking")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 
 
@@ -35,6 +35,12 @@ class Conversation:
             calls = [call["function"] for call in message.get("tool_calls", ())]
             parts += [message["content"], *(f"{call['name']}({to_json(call['arguments'])})" for call in calls)]
         return "\n\n".join(filter(None, parts))
+
+    @property
+    def has_null_arguments(self) -> bool:
+        """Whether a call that came as an object, not as text, has an argument that is null."""
+        given = (call["function"]["arguments"] for message in self.messages for call in message.get("tool_calls", ()))
+        return any(type(arguments) is dict and None in arguments.values() for arguments in given)
 
     def as_given(self) -> list[Message]:
         """Return the messages with arguments that came as text as that text, so that storing them changes nothing."""
@@ -75,7 +81,8 @@ def _decoded(value: Any, what: str) -> Any:
     try:
         return from_json(value) if value.strip() else None
     except ValueError as error:
-        raise BadRow(f"{what} is the text {_shown(value)}, which is not JSON ({error})") from None
+        hint = ". It looks like Python's, as to_csv() writes. Save the data as JSON Lines" * value.startswith("[{'")
+        raise BadRow(f"{what} is the text {_shown(value)}, which is not JSON ({error}){hint}") from None
 
 
 def _object(value: Any, what: str) -> dict[str, Any]:
@@ -103,12 +110,14 @@ def _message(turn: dict[str, Any]) -> Message:
         role, content, calls = "assistant", "", calls or _listed(_decoded(content, "the tool call")) or [{}]
     if calls and role != "assistant":
         raise BadRow(f"only the assistant can call a tool, not {said!r}")
-    if content is None and not calls and (content := turn.get("refusal")) is None:
+    # A turn may be empty, but not hold its words under a key that we do not know.
+    unknown = [key for key, value in turn.items() if value and str(key).lower() not in ("role", "from", *_PASSED_ON)]
+    if content is None and not calls and (content := turn.get("refusal")) is None and unknown:
         raise BadRow(f"it has nothing under `content` or `value`; its keys are {', '.join(map(str, turn))}")
     message: Message = {"role": role, "content": _content(content, role)}
     if calls:
         message["tool_calls"] = [_call(_object(call, "a tool call")) for call in calls]
-    if role == "assistant" and turn.get("weight") == 0:
+    if role == "assistant" and turn.get("weight") in (0, "0"):
         message["weight"] = 0
     return message | {key: turn[key] for key in _PASSED_ON if turn.get(key)}
 

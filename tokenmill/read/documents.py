@@ -6,8 +6,9 @@ from typing import Any, Self
 
 from tokenmill.config import placeholders
 from tokenmill.config.schema import Source, Turn
+from tokenmill.errors import suggest
 from tokenmill.job import Frozen
-from tokenmill.read.cells import BadRow, Row, cell, encodable, unpadded
+from tokenmill.read.cells import BadRow, Row, cell, encodable, spelling, unpadded
 from tokenmill.read.conversation import Conversation, conversation
 from tokenmill.read.streams import MOST_BYTES, TOO_LONG
 from tokenmill.read.transform import Transform, load_transform, pin_transform
@@ -27,6 +28,7 @@ class Reading(Frozen):
     turns: list[Turn] | None = None
     transform: Transform | None = None
     tools: str | None = None
+    system: str | None = None
 
     @classmethod
     def of(cls, source: Source) -> Self:
@@ -35,7 +37,7 @@ class Reading(Frozen):
         if isinstance(source.messages, list):
             return cls(turns=source.messages, tools=source.tools)
         if source.messages:
-            return cls(messages=source.messages, tools=source.tools)
+            return cls(messages=source.messages, tools=source.tools, system=source.system)
         return cls(format=source.format) if source.format else cls(text=source.text)
 
     @cached_property
@@ -43,7 +45,12 @@ class Reading(Frozen):
         """The columns that the config names."""
         templates = [self.format or "", *(turn.content for turn in self.turns or ())]
         names = [self.text, self.messages, *(name for each in templates for name in placeholders.columns(each))]
-        return list(dict.fromkeys(filter(None, [*names, self.tools])))
+        return list(dict.fromkeys(filter(None, [*names, *self.optional])))
+
+    @property
+    def optional(self) -> list[str]:
+        """Those of them that some rows may lack."""
+        return list(filter(None, [self.tools, self.system]))
 
     @property
     def columns(self) -> list[str] | None:
@@ -86,7 +93,11 @@ class Documents:
             return _filled(reading.format, row)
         tools = cell(row, reading.tools, required=False) if reading.tools else None
         if reading.messages:
-            return conversation(cell(row, reading.messages), tools)
+            found = conversation(cell(row, reading.messages), tools)
+            system = _as_text(cell(row, reading.system, required=False), reading.system) if reading.system else ""
+            if system.strip() and found.messages:
+                found.messages.insert(0, {"role": "system", "content": system})
+            return found
         if self._transform:
             # A copy, as the row is also written out with its score.
             return self._transformed(self._transform(deepcopy(row)), tools)
@@ -117,13 +128,17 @@ def is_blank(document: Document | None) -> bool:
 
 def _filled(template: str, row: Row) -> str:
     """Where all its cells are blank, so is the result: `Q:` and `A:` alone are no document."""
-    texts = {name: _as_text(cell(row, name), name) for name in placeholders.columns(template)}
+    names = placeholders.columns(template)
+    if absent := [name for name in names if spelling(name, row) is None]:
+        raise BadRow(
+            f"the row has no column {absent[0]!r}. {suggest(absent[0], row)} If rows may lack it, use a `transform`"
+        )
+    texts = {name: _as_text(cell(row, name), name) for name in names}
     return placeholders.fill(template, texts) if not texts or any(map(str.strip, texts.values())) else ""
 
 
 def _as_text(value: Any, name: str) -> str:
-    # pandas writes NaN for a missing cell.
-    if value is None or value != value:
+    if value is None:
         return ""
     if isinstance(value, bytes):
         raise BadRow(f"column {name!r} holds bytes, not text. Decode them in a `transform`")

@@ -57,6 +57,8 @@ def require_columns(pieces: Sequence[Piece], wanted: Collection[str], added: Col
 def require_among(names: Collection[str], wanted: Collection[str], added: Collection[str], files: str) -> None:
     if absent := sorted(_absent(wanted, names)):
         hints = dict.fromkeys(suggest(name, {*names, *added}) for name in absent)
+        if "text" in absent and (chats := {"messages", "conversations"}.intersection(names)):
+            hints[f"For conversations, say `messages: {min(chats)}`."] = None
         raise UserError(f"no row of {files} has a column {' or '.join(map(repr, absent))}. {' '.join(hints)}")
 
 

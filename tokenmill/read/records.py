@@ -18,6 +18,7 @@ Record = tuple[int, int, Row]
 
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t"}
 _SPACE = re.compile(r"[ \t\r\n]*")
+_FORMS = "Each line must be one whole JSON object, or the whole file one array."
 _AN_OBJECT = 'one JSON object, such as {"text": "..."}'
 
 
@@ -49,18 +50,21 @@ def _json_lines(piece: Piece) -> Iterator[Record]:
             row = json.loads(line)
         except (ValueError, RecursionError) as error:
             cause = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-            raise UserError(
-                f"{text.where()}: not valid JSON ({cause}). Each line must be one whole JSON object, or the whole "
-                "file one array."
-            ) from None
+            if line.strip() == "{":
+                raise UserError(
+                    f"{text.where()}: an object over several lines cannot be read as rows. {_FORMS}"
+                ) from None
+            raise UserError(f"{text.where()}: not valid JSON ({cause}). {_FORMS}") from None
         if not isinstance(row, dict):
             raise UserError(f"{text.where()}: each line must be {_AN_OBJECT}.")
+        if text.line == 1 and row and all(isinstance(cell, dict) and "0" in cell for cell in row.values()):
+            raise UserError(f'{piece.name} holds columns, as pandas writes by default. Save it with orient="records".')
         yield text.line, len(line), row
 
 
 def _is_array(piece: Piece) -> bool:
     """Both forms are called .json."""
-    with closing(Text(piece).blocks()) as blocks:  # type: ignore[type-var]
+    with closing(Text(piece).blocks(64)) as blocks:  # type: ignore[type-var]
         return next(filter(None, map(str.lstrip, blocks)), "").startswith("[")
 
 
@@ -132,7 +136,9 @@ def _delimited(piece: Piece) -> Iterator[Record]:
     if (first := next((line for line in lines if line.strip()), None)) is None:
         return
     # The header alone decides: csv.Sniffer is misled by the commas and quotes of prose.
-    delimiter = max(_DELIMITERS[piece.format], key=re.sub(r'"[^"]*"', "", first).count)
+    # In a tie the comma is the likelier to be part of a name.
+    bare = re.sub(r'"[^"]*"', "", first)
+    delimiter = max(_DELIMITERS[piece.format], key=lambda mark: (bare.count(mark), mark in bare and mark != ","))
     number = text.line
     if hint := re.fullmatch(r"sep=(.)\n", first):
         delimiter, first, number = hint[1], next(lines, ""), number + 1

@@ -79,8 +79,8 @@ class Text:
             yield line
             self.line += 1
 
-    def blocks(self) -> Iterator[str]:
-        for block in self._read("read", BLOCK):
+    def blocks(self, size: int | None = None) -> Iterator[str]:
+        for block in self._read("read", size or BLOCK):
             self.line += block.count("\n")
             yield block
 

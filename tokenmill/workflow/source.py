@@ -54,6 +54,9 @@ def plan_source(source: Source, cache: ScanCache) -> PlannedSource:
     if "quoted" in source.dialect and not any(piece.format in ("csv", "tsv") for piece in planned.pieces):
         raise UserError("`quoted` has no use without CSV or TSV files. Remove it.")
     planned.require_columns(reading.named)
+    if words := [turn.content for turn in reading.turns or () if turn.content.isidentifier()]:
+        for name in {*words} & planned.first_row(words).keys():
+            raise UserError(f'every row would have the word {name!r} as a turn. For that column, write "{{{name}}}".')
     return planned
 
 
