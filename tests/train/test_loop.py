@@ -8,7 +8,7 @@ import torch
 from litgpt import GPT, LLM, Config
 
 from tests.drive import files_under, read_folder, run, stock_tokens
-from tests.tiny import ARCHITECTURE, PAGES
+from tests.tiny import ARCHITECTURE, PAGES, save_words
 from tokenmill.errors import UserError
 
 FINAL = Path("results/checkpoints/lm/final")
@@ -102,3 +102,14 @@ def test_a_cut_chunk_is_noticed_before_training(training):
     path.write_bytes(path.read_bytes()[:-2])
     with pytest.raises(UserError, match="has changed since it was packed"):
         run(training(), only=["train"])
+
+
+def test_the_trainer_draws_blocks_by_weight(training):
+    """A block of `web` has one target and one of `long` three, so the tokens learned tell how many each gave."""
+    config = training(rows=[{"text": "a"}] * 9, validation=0, steps=2)
+    Path("long.jsonl").write_text('{"text": "a a a"}')
+    config["sources"].append({"name": "long", "path": "long.jsonl"})
+    mix = [{"source": "web", "weight": 1}, {"source": "long", "weight": 3}]
+    config["datasets"][0] |= {"tokenizer": save_words("?.a", eos_token_id=1), "packing": "none", "mix": mix}
+    run(config, skip=["export"])
+    assert json.loads(Path("results/checkpoints/lm/final/training.json").read_text())["tokens"] == 4 * 1 + 12 * 3
