@@ -3,7 +3,7 @@
 import os
 import random
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from tokenmill.config.schema import Source
 from tokenmill.fetch.listing import list_files, newest_commit
@@ -11,20 +11,13 @@ from tokenmill.fetch.pieces import HubFiles
 from tokenmill.plan.files import find
 from tokenmill.plan.pieces import Piece, whole
 from tokenmill.plan.shards import File
-from tokenmill.read.batches import batches
-from tokenmill.read.cells import BadRow
-from tokenmill.read.documents import Document, Documents, Reading, is_blank
+from tokenmill.read.documents import Reading
+from tokenmill.read.found import Found, found_in
 from tokenmill.read.limit import first_rows, measure
-from tokenmill.read.origins import place, refusal
 from tokenmill.read.peek import unsplit
 from tokenmill.read.streams import streamed
 
 T = TypeVar("T")
-
-
-class Found(NamedTuple):
-    document: Document
-    where: str
 
 
 def list_pieces(source: Source) -> list[Piece]:
@@ -41,17 +34,10 @@ def list_pieces(source: Source) -> list[Piece]:
 
 
 def documents_in(pieces: Sequence[Piece], reading: Reading) -> Iterator[Found]:
-    """Yield those that are neither blank nor skipped."""
-    documents = Documents(reading)
-    for piece in pieces:
-        for batch in batches(piece, reading.columns):
-            for number, row in zip(batch.numbers, batch.rows, strict=True):
-                try:
-                    document = documents.of(row)
-                except BadRow as error:
-                    raise refusal(place(piece.name, number), error) from None
-                if document is not None and not is_blank(document):
-                    yield Found(document, place(piece.name, number))
+    for found in found_in(pieces, reading):
+        if not isinstance(found, Found):
+            raise found
+        yield found
 
 
 def shuffled(items: Iterable[T], size: int, choose: random.Random) -> Iterator[T]:

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from tokenmill.config.load import validate
 from tokenmill.config.schema import LossOn, Source
 from tokenmill.datamodules.loading import Loading, collate
-from tokenmill.datamodules.stream import Found, documents_in, list_pieces, shuffled
+from tokenmill.datamodules.stream import documents_in, list_pieces, shuffled
 from tokenmill.encode.encoder import Encoder
 from tokenmill.encode.prepare import DECIDING, Encoding, check_chat
 from tokenmill.encode.template import find_template, read_template
@@ -29,6 +29,7 @@ from tokenmill.pack.shard import split_of
 from tokenmill.plan.pieces import Piece
 from tokenmill.progress import log
 from tokenmill.read.documents import Reading, text_of
+from tokenmill.read.found import Found
 
 
 class Examples:

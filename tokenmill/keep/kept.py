@@ -85,7 +85,7 @@ def _built_columns(reading: Reading) -> pa.Schema:
 def _built_cell(document: Document, name: str) -> str | None:
     if not isinstance(document, Conversation):
         return document if name == "text" else None
-    value = {"messages": document.as_given(), "tools": document.tools}.get(name)
+    value = document.as_given() if name == "messages" else document.tools if name == "tools" else None
     return None if value is None else to_json(value)
 
 

@@ -46,12 +46,12 @@ def spelling(name: str, names: Collection[str]) -> str | None:
     return others[0] if others else None
 
 
-def cell(row: Row, name: str, required: bool = True) -> Any:
+def cell(row: Row, name: str, required: bool = True, remedy: str = "") -> Any:
     if (found := spelling(name, row)) is not None:
         # pandas writes NaN for a missing cell.
         return None if isinstance(value := row[found], float) and math.isnan(value) else value
     if required:
-        raise BadRow(f"the row has no column {name!r}. {suggest(name, row)}")
+        raise BadRow(f"the row has no column {name!r}. {suggest(name, row)}{remedy}")
     return None
 
 

@@ -20,6 +20,7 @@ _ROLES = {
 }
 _PASSED_ON = ("name", "tool_call_id", "reasoning_content", "reasoning", "thinking")
 _TEXT_PARTS = ("text", "input_text", "output_text")
+_KEYS_OF_A_PART = {"type", "text", "value", "annotations", "cache_control"}
 
 
 @dataclass
@@ -136,13 +137,7 @@ def _content(content: Any, role: str) -> str:
 
 
 def _is_only_a_part(part: Any) -> bool:
-    return isinstance(part, dict) and {"type"} < part.keys() <= {
-        "type",
-        "text",
-        "value",
-        "annotations",
-        "cache_control",
-    }
+    return isinstance(part, dict) and {"type"} < part.keys() <= _KEYS_OF_A_PART
 
 
 def _part(part: Any) -> str | None:

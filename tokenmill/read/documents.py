@@ -6,9 +6,8 @@ from typing import Any, Self
 
 from tokenmill.config import placeholders
 from tokenmill.config.schema import Source, Turn
-from tokenmill.errors import suggest
 from tokenmill.job import Frozen
-from tokenmill.read.cells import BadRow, Row, cell, encodable, spelling, unpadded
+from tokenmill.read.cells import BadRow, Row, cell, encodable, unpadded
 from tokenmill.read.conversation import Conversation, conversation
 from tokenmill.read.streams import MOST_BYTES, TOO_LONG
 from tokenmill.read.transform import Transform, load_transform, pin_transform
@@ -128,12 +127,8 @@ def is_blank(document: Document | None) -> bool:
 
 def _filled(template: str, row: Row) -> str:
     """Where all its cells are blank, so is the result: `Q:` and `A:` alone are no document."""
-    names = placeholders.columns(template)
-    if absent := [name for name in names if spelling(name, row) is None]:
-        raise BadRow(
-            f"the row has no column {absent[0]!r}. {suggest(absent[0], row)} If rows may lack it, use a `transform`"
-        )
-    texts = {name: _as_text(cell(row, name), name) for name in names}
+    remedy = " If rows may lack it, use a `transform`"
+    texts = {name: _as_text(cell(row, name, remedy=remedy), name) for name in placeholders.columns(template)}
     return placeholders.fill(template, texts) if not texts or any(map(str.strip, texts.values())) else ""
 
 

@@ -7,11 +7,10 @@ from itertools import islice
 
 from tokenmill.job import Frozen
 from tokenmill.plan import hub
+from tokenmill.plan.pieces import Piece
 from tokenmill.plan.shards import load_list
-from tokenmill.read.batches import batches
-from tokenmill.read.cells import BadRow
-from tokenmill.read.documents import Document, Documents, Reading, is_blank
-from tokenmill.read.origins import place, refusal
+from tokenmill.read.documents import Document, Reading
+from tokenmill.read.found import Found, found_in
 from tokenmill.read.peek import unsplit
 from tokenmill.read.streams import streamed
 
@@ -33,23 +32,20 @@ class Sample(Frozen):
     def _first(self, count: int) -> list[Document]:
         return list(islice(self._documents(count), count))
 
-    def _documents(self, count: int) -> Iterator[Document]:
-        documents, good, bad = Documents(self.reading), 0, []
+    def _pieces(self) -> Iterator[Piece]:
         for piece in unsplit(piece for shard in load_list(self.shards) for piece in shard.pieces()):
-            if self.commit and not os.path.exists(piece.path):
-                piece = streamed(piece, self.commit)
-            for batch in batches(piece, self.reading.columns):
-                for number, row in zip(batch.numbers, batch.rows, strict=True):
-                    try:
-                        document = documents.of(row)
-                    except BadRow as error:
-                        # `keep` may drop a bad row, so that is left to its shard's job, unless all of them are bad.
-                        bad.append(refusal(place(piece.name, number), error))
-                        if len(bad) >= count and not good:
-                            raise bad[0] from None
-                        continue
-                    if document is not None and not is_blank(document):
-                        good += 1
-                        yield document
+            yield streamed(piece, self.commit) if self.commit and not os.path.exists(piece.path) else piece
+
+    def _documents(self, count: int) -> Iterator[Document]:
+        good, bad = 0, []
+        for found in found_in(self._pieces(), self.reading):
+            if isinstance(found, Found):
+                good += 1
+                yield found.document
+                continue
+            # `keep` may drop a bad row, so that is left to its shard's job, unless all of them are bad.
+            bad.append(found)
+            if len(bad) >= count and not good:
+                break
         if bad and not good:
             raise bad[0]

@@ -1,6 +1,7 @@
 """Reading a shard in source order, and only if it still holds what was planned."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -47,19 +48,30 @@ class ShardReader:
             raise refusal(self.origins.describe(start + len(found)), error) from None
         return found
 
-    def check(self, documents: Documents) -> None:
-        """Read every row now, so that a broken one fails the job before a GPU has spent an hour on the others."""
-        for start, batch in self.batches(documents.reading.columns):
-            self.documents(start, batch, documents)
+    def check(self, documents: Documents) -> pa.Schema:
+        """Read every row now, so that a broken one fails the job before a GPU has spent an hour on the others.
+
+        Return the schema, which for JSON and CSV comes of the same reading.
+        """
+
+        def checked(wanted: Collection[str] | None) -> Iterator[tuple[int, Batch]]:
+            for start, batch in self.batches(wanted):
+                self.documents(start, batch, documents)
+                yield start, batch
+
+        if self.pieces[0].format not in TABLES:
+            return infer_schema(self._storable_rows(checked(None)))
+        deque(checked(documents.reading.columns), maxlen=0)
+        return self.schema()
 
     def schema(self) -> pa.Schema:
         if self.pieces[0].format not in TABLES:
-            return infer_schema(self._storable_rows())
+            return infer_schema(self._storable_rows(self.batches()))
         with open_table(self.pieces[0]) as (schema, _):
             return schema
 
-    def _storable_rows(self) -> Iterator[Row]:
-        for start, batch in self.batches():
+    def _storable_rows(self, found: Iterable[tuple[int, Batch]]) -> Iterator[Row]:
+        for start, batch in found:
             for index, row in enumerate(batch.rows, start):
                 if not encodable(row):
                     raise refusal(self.origins.describe(index), BadRow(HALF_A_PAIR))

@@ -40,8 +40,7 @@ def score_shard(job: ScoreJob, threads: int) -> None:
 
 def write_scored(reader: ShardReader, scorer: Scorer, target: Path, job: ScoreJob) -> None:
     documents = Documents(job.reading)
-    reader.check(documents)
-    source = reader.schema()
+    source = reader.check(documents)
     schema = with_columns(source, pa.table(scorer.outputs.columns(scorer.logits([]))).schema)
     progress = Progress("scored", len(reader.origins), "pages")
     rows = tokens = cut = unscored = 0
