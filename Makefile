@@ -16,7 +16,12 @@ setup: .venv/.installed
 	$(BIN)/python -m pip install --editable '.[dev]'
 	@touch $@
 
-test: setup
+# The tests cover the optional back end too.
+.venv/.installed-iree: .venv/.installed
+	$(BIN)/python -m pip install --editable '.[iree]'
+	@touch $@
+
+test: .venv/.installed-iree
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: setup

@@ -142,9 +142,9 @@ def main() -> None:
         return OTHERS[arguments.only_run]()
     if not (texts := read_texts(arguments.files)):
         parser.error("give at least one file with pages")
-    from tokenmill.fetch.models import cached_tokenizer
+    from tokenmill.fetch.models import cached_folder
 
-    tokenizer, script = cached_tokenizer(arguments.tokenizer).absolute(), Path(__file__).absolute()
+    tokenizer, script = cached_folder(arguments.tokenizer, "tokenizer").absolute(), Path(__file__).absolute()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         shutil.copytree(tokenizer, TOKENIZER, ignore=shutil.ignore_patterns("*.safetensors"))
         documents = write_corpus(texts, arguments.megabytes)

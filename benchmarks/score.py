@@ -1,40 +1,42 @@
-"""Pages a second of our score job beside the FineWeb-Edu method, with BERT-base, in one run.
+"""Pages a second of our score job beside other ways to run BERT-base, in one run.
 
     python benchmarks/score.py pages.jsonl
 
-Both read the same file, tokenize and score, with the model already loaded and warmed up, in the fastest float type that
-the machine has. Ours also writes its parquet. Its scores are then compared with a plain fp32 transformers loop.
+All read the same file, tokenize and score, with the model loaded and warmed up. Ours also checks every row first, and
+writes its parquet. The methods take turns, round after round, so that a slow minute of the machine favours none.
 """
 
 import argparse
-import contextlib
 import json
-import os
-import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
+import jobs
 import numpy as np
-import pyarrow.parquet as pq
+import rivals
 import torch
 import transformers
 
 from tokenmill import hardware
-from tokenmill.classifier.folder import open_classifier
-from tokenmill.classifier.pages import tokenize
-from tokenmill.plan.hashing import ScanCache
-from tokenmill.plan.models import pin
-from tokenmill.plan.shards import local_files, plan_shards
-from tokenmill.read.documents import Reading
-from tokenmill.read.shard import ShardReader
+from tokenmill.classifier.folder import Opened, open_classifier
+from tokenmill.classifier.tokens import tokenize
 from tokenmill.score.gate import reference_logits
-from tokenmill.score.job import ScoreJob, Settings
-from tokenmill.score.outputs import Outputs
-from tokenmill.score.scorer import Scorer, choices
-from tokenmill.score.shard import write_scored
+from tokenmill.score.scorer import Scorer
+from tokenmill.workflow.step import Step
 
 PAGES, MODEL = Path("pages.jsonl"), Path("model")
+OURS: dict[str, dict[str, Any]] = {
+    "auto": {},
+    "torch": {"backend": "torch"},
+    "openvino": {"backend": "openvino"},
+    "int8": {"precision": "int8"},
+    "iree": {"backend": "iree"},
+}
+_FEED_PAGES = 40_000
 
 
 def save_classifier(encoder: str) -> None:
@@ -49,64 +51,105 @@ def read_texts() -> list[str]:
         return [json.loads(line)["text"] for line in file]
 
 
-@torch.inference_mode()
-def fineweb_edu_method(device: torch.device, batch_size: int) -> tuple[float, np.ndarray]:
-    dtype = torch.bfloat16 if hardware.has_bf16(device) else torch.float32
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(MODEL, dtype=dtype).to(device)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+def needed_arithmetic(opened: Opened) -> float:
+    """Return the operations in the matrix products of all layers but the last, of which one token is needed."""
+    config, lengths = opened.model.config, np.array([len(page.ids) for page in tokenize(opened, read_texts())], float)
+    weights = config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
+    return (config.num_hidden_layers - 1) * float((2 * weights * lengths + 4 * config.hidden_size * lengths**2).sum())
 
-    def score(texts: list[str]) -> np.ndarray:
-        inputs = tokenizer(texts, return_tensors="pt", padding="longest", truncation=True).to(device)
-        return model(**inputs).logits[:, 0].float().cpu().numpy()
 
-    score(read_texts()[:4])
+def matrix_rate(device: torch.device) -> float:
+    """Return the operations a second of the best of many large products, in torch and on a CPU in OpenVINO too."""
+    size = 2048 if device.type == "cpu" else 8192
+    x = torch.randn(size, size).to(device, rivals.dtype_for(device))
+    products: list[Callable[[], object]] = [lambda: torch.nn.functional.linear(x, x)[0, 0].item()]
+    if device.type == "cpu":
+        products.append(rivals.openvino_product(size, device))
+    return 2 * size**3 / min(timed(product)[0] for product in products for _ in range(30))
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     started = time.perf_counter()
-    texts = read_texts()
-    scores = np.concatenate([score(texts[at : at + batch_size]) for at in range(0, len(texts), batch_size)])
-    return time.perf_counter() - started, scores
+    result = work()
+    return time.perf_counter() - started, result
 
 
-def tokenmill_job(device: torch.device) -> tuple[float, np.ndarray]:
-    with ScanCache() as cache:
-        (shard,) = plan_shards(local_files([str(PAGES)], 2**62, {}, cache), 2**62)
-        settings = Settings(classifier="bert", model=pin(str(MODEL), "model", cache))
+def feed_rate(scorer: Scorer, lines: list[bytes]) -> float:
+    """Return the pages a second of a score job whose model takes no time: the most that it could give a GPU."""
+    copies = -(-_FEED_PAGES // len(lines))
+    Path("many.jsonl").write_bytes(b"".join(lines) * copies)
+    step = jobs.score_step(jobs.plan(Path("many.jsonl"), {"none": {"model": str(MODEL)}}), "none")
+    scorer.logits = lambda pages, progress=None: np.zeros((len(pages), 1), np.float32)  # type: ignore[method-assign]
+    return copies * len(lines) / timed(partial(jobs.score_with, scorer, step))[0]
+
+
+def by_rival(rival: rivals.Rival) -> np.ndarray:
+    return rival(read_texts())
+
+
+def by_us(scorer: Scorer, step: Step) -> np.ndarray:
+    return jobs.score_with(scorer, step)["score"].to_numpy()
+
+
+def compare(lines: list[bytes], ours: list[str], rounds: int) -> None:
+    device, methods = hardware.best_device(), dict[str, Callable[[], np.ndarray]]()
+    steps = jobs.plan(PAGES, {name: {"model": str(MODEL)} | OURS[name] for name in ours})
+    # Before this process takes a GPU, for which those jobs would wait.
+    for name in ours:
+        whole = [*jobs.prepare(steps, name), *jobs.run_script("score", jobs.score_step(steps, name))]
+        print(
+            "{}: preparing took {:.0f} s and {:.2f} GB; a whole score job {:.0f} s and {:.2f} GB".format(name, *whole)
+        )
+    others = {
+        "FineWeb-Edu method": rivals.fineweb_edu_method,
+        "sentence-transformers": rivals.with_sentence_transformers,
+    }
+    for name, make in (others | ({"stock OpenVINO": rivals.stock_openvino} if device.type == "cpu" else {})).items():
+        (rival := make(MODEL, device))(read_texts()[:8])
+        methods[name] = partial(by_rival, rival)
+    for name in ours:
+        scorer = jobs.load(step := jobs.score_step(steps, name))
+        scorer.logits(tokenize(scorer.opened, read_texts()[:8]))
+        methods[f"tokenmill {name} ({scorer.choice})"] = partial(by_us, scorer, step)
+    rate, runs = 0.0, []
+    for _ in range(rounds):
+        runs.append({name: timed(method) for name, method in methods.items()})
+        rate = max(rate, matrix_rate(device))
+    report(runs, rate)
+    print(f"without a model, a score job does {feed_rate(scorer, lines):,.0f} pages/s")
+
+
+def report(runs: list[dict[str, tuple[float, np.ndarray]]], rate: float) -> None:
     opened = open_classifier(MODEL, "bert", None)
-    scorer = Scorer(opened, Outputs.of(opened, None), choices(opened, "auto", device)[0], device)
-    print(f"tokenmill runs as: {scorer.choice}")
-    scorer.logits(tokenize(opened, read_texts()[:4]))
-    job = ScoreJob(settings=settings, prepared="", source="pages", reading=Reading(text="text"), shard=shard.ref)
-    target = Path("scored.parquet")
-    started = time.perf_counter()
-    write_scored(ShardReader(job.source, shard.pieces), scorer, target, job)
-    return time.perf_counter() - started, pq.read_table(target)["score"].to_numpy()
+    reference, least = reference_logits(opened, read_texts())[:, 0], needed_arithmetic(opened) / rate
+    seconds = {name: np.array([run[name][0] for run in runs]) for name in runs[0]}
+    # A random head gives no grades, so the threshold is where a tenth is kept.
+    threshold = np.quantile(reference, 0.9)
+    print(f"{'':48}{'pages/s':>9}{'speed':>8}{'by round':>14}{'of limit':>10}{'error/std':>11}{'kept otherwise':>16}")
+    for name, times in seconds.items():
+        speeds, scores, median = seconds["FineWeb-Edu method"] / times, runs[0][name][1], np.median(times)
+        print(
+            f"{name:48}{len(scores) / median:9.2f}{np.median(speeds):7.2f}x{speeds.min():9.2f}-{speeds.max():.2f}"
+            f"{least / median:10.0%}{np.abs(scores - reference).mean() / reference.std():11.4%}"
+            f"{((scores >= threshold) != (reference >= threshold)).sum():16}"
+        )
+    print(f"the limit is {len(reference) / least:.2f} pages/s, at the measured {rate / 1e9:,.0f} GFLOP/s")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", type=Path, help="JSON Lines with a `text` column")
-    parser.add_argument("--pages", type=int, default=200)
-    parser.add_argument("--batch-size", type=int, default=512, help="of the FineWeb-Edu method")
+    parser.add_argument("--pages", type=int, default=200, help="on a GPU, take thousands")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--ours", nargs="+", choices=OURS, default=["auto", "torch"])
     parser.add_argument("--encoder", default="google-bert/bert-base-uncased")
     arguments = parser.parse_args()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     with arguments.file.open("rb") as file:
-        lines = list(islice(filter(bytes.strip, file), arguments.pages))
-    device = hardware.best_device()
-    print(f"{len(lines)} pages; {os.cpu_count()} cores; {hardware.describe(device)}")
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        lines = [line.strip() + b"\n" for line in islice(filter(bytes.strip, file), arguments.pages)]
+    with jobs.scratch_folder():
         PAGES.write_bytes(b"".join(lines))
         save_classifier(arguments.encoder)
-        results = {
-            "FineWeb-Edu method": fineweb_edu_method(device, arguments.batch_size),
-            "tokenmill": tokenmill_job(device),
-        }
-        reference = reference_logits(open_classifier(MODEL, "bert", None), read_texts())[:, 0]
-    baseline = results["FineWeb-Edu method"][0]
-    print(f"{'':20}{'seconds':>9}{'pages/s':>9}{'speed':>8}  mean error / standard deviation")
-    for name, (seconds, scores) in results.items():
-        error = np.abs(scores - reference).mean() / reference.std()
-        print(f"{name:20}{seconds:9.1f}{len(lines) / seconds:9.2f}{baseline / seconds:7.2f}x  {error:.1e}")
+        compare(lines, arguments.ours, arguments.rounds)
 
 
 if __name__ == "__main__":

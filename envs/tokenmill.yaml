@@ -15,6 +15,8 @@ dependencies:
       - transformers==5.3.0
       - tokenizers==0.22.2
       - fastokens==0.3.5
+      - openvino==2026.5.1
+      - openvino-telemetry==2026.5.1
       - Jinja2==3.1.6
       - tenacity==9.2.1
       - safetensors==0.8.0

@@ -16,16 +16,16 @@ rule draw_sample:
 
 
 rule prepare_classifier:
-    """Choose how a classifier runs, and check that against plain fp32."""
+    """Choose how a classifier runs, compile it, and check that against plain fp32."""
     input:
         mill.inputs("prepare"),
     output:
-        layout.PREPARED,
+        directory(layout.PREPARED),
     log:
         "logs/prepare/{classifier}/{key}.log",
     conda:
         "../envs/tokenmill.yaml"
-    threads: 4
+    threads: 8
     params:
         job=mill.job("prepare"),
     shell:
@@ -42,7 +42,7 @@ rule score_shard:
         "logs/score/{source}/{classifier}/{shard}.log",
     conda:
         "../envs/tokenmill.yaml"
-    threads: 4
+    threads: mill.score_threads
     params:
         job=mill.job("score"),
     shell:

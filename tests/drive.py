@@ -33,6 +33,9 @@ from tokenmill.read.shard import ShardReader
 from tokenmill.read.split import SplitJob, split
 from tokenmill.score.prepare import prepare
 from tokenmill.score.sample import draw_sample
+from tokenmill.score.screen.audit import audit_screen
+from tokenmill.score.screen.fit import fit_screen
+from tokenmill.score.screen.sample import draw_screen_sample
 from tokenmill.score.shard import score_shard
 from tokenmill.train.loop import train_model
 from tokenmill.workflow.plan import make_plan
@@ -78,13 +81,19 @@ def plan(config):
 
 def run(config, skip=(), only=None):
     steps = plan(config)
-    for (stage, name, *_), step in steps.made.items():
+    for (stage, name, *more), step in steps.made.items():
         if stage in skip or (only and stage not in only):
             continue
         if stage == "prepare":
             prepare(step.job, 1)
         elif stage == "sample":
             draw_sample(step.job, steps.pages_for(name))
+        elif stage == "screen_sample":
+            draw_screen_sample(step.job, steps.sample_of(name))
+        elif stage == "screen":
+            fit_screen(step.job, 1, steps.top_of_all(name, *more))
+        elif stage == "audit":
+            audit_screen(step.job)
         elif stage == "encoding":
             prepare_encoding(step.job, steps.documents_for(name))
         elif stage == "fetch_data":

@@ -17,6 +17,7 @@ STAGES = [
     "fetch",
     "classifier",
     "score",
+    "classify",
     "keep",
     "encode",
     "pack",
@@ -35,7 +36,7 @@ def test_the_conda_environment_holds_the_pinned_list():
 
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_stage_imports_no_later_stage(stage):
-    for path in (ROOT / "tokenmill" / stage).glob("*.py"):
+    for path in (ROOT / "tokenmill" / stage).rglob("*.py"):
         modules = [node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
         imported = {module.split(".")[1] for module in modules if module.startswith("tokenmill.")}
         assert imported.isdisjoint(STAGES[STAGES.index(stage) + 1 :]), path
@@ -43,7 +44,15 @@ def test_a_stage_imports_no_later_stage(stage):
 
 def test_every_config_key_is_documented():
     page = (ROOT / "docs/config.md").read_text()
-    for model in (schema.Source, schema.Classifier, schema.Dataset, schema.MixEntry, schema.Model, schema.Train):
+    for model in (
+        schema.Source,
+        schema.Classifier,
+        schema.Screen,
+        schema.Dataset,
+        schema.MixEntry,
+        schema.Model,
+        schema.Train,
+    ):
         assert [key for key in model.model_fields if f"`{key}`" not in page] == []
 
 

@@ -1,11 +1,15 @@
 """The `tokenmill` command. Each sub-command imports what it needs only when it runs."""
 
 import argparse
+import re
 import signal
 from collections.abc import Sequence
+from typing import Any
 
 from tokenmill import __version__, layout
+from tokenmill.errors import UserError
 from tokenmill.job import plain_errors
+from tokenmill.progress import show_on_console
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
@@ -14,10 +18,65 @@ def _inspect(arguments: argparse.Namespace) -> None:
     print(inspect_dataset(arguments.dataset, arguments.block, arguments.split, arguments.json))
 
 
+def _classify(arguments: argparse.Namespace) -> None:
+    from pydantic import ValidationError
+
+    from tokenmill.classify.cache import load_classifier
+    from tokenmill.classify.command import classify
+    from tokenmill.config.schema import Running
+
+    try:
+        running = Running(backend=arguments.backend, precision=arguments.precision)
+    except ValidationError as error:
+        raise UserError(error.errors()[0]["ctx"]["error"]) from None
+    show_on_console("classify")
+    scorer = load_classifier(arguments.model, running, arguments.device, arguments.max_length)
+    classify(scorer, arguments.texts, arguments.json)
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]*))?", name):
+        raise argparse.ArgumentTypeError(f"{name!r} is not auto, cpu, cuda or cuda:N")
+    return name
+
+
+def _positive(number: str) -> int:
+    if not number.isdecimal() or not int(number):
+        raise argparse.ArgumentTypeError(f"{number!r} is not a whole number above 0")
+    return int(number)
+
+
+def _add_classify(classify: argparse.ArgumentParser) -> None:
+    classify.add_argument("model", metavar="MODEL", help="a folder, a Hub id or id@revision")
+    texts = "without any, each line of standard input is one; on a terminal, you are prompted"
+    classify.add_argument("texts", metavar="TEXT", nargs="*", default=[], help=texts)
+    classify.add_argument("--backend", choices=("auto", "torch", "openvino", "iree"), default="auto")
+    classify.add_argument("--precision", choices=("auto", "fp32", "bf16", "int8"), default="auto")
+    classify.add_argument("--device", type=_device, default="auto", help="auto (the default), cpu, cuda or cuda:N")
+    classify.add_argument("--max-length", type=_positive, metavar="N", help="in tokens (default: the model's limit)")
+    classify.add_argument("--json", action="store_true", help="print a JSON object for each text")
+    classify.set_defaults(run=_classify)
+
+
+class _Command(argparse.ArgumentParser):
+    """Lets options stand between a model and its texts, which a sub-command otherwise cannot."""
+
+    _is_parsing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._is_parsing or "--" in args:
+            return super().parse_known_args(args, namespace)
+        self._is_parsing = True
+        return self.parse_known_intermixed_args(args, namespace)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="tokenmill", description="Look into what the tokenmill workflow made.")
+    parser = argparse.ArgumentParser(prog="tokenmill", description="Tools beside the tokenmill workflow.")
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_Command)
+
+    summary = "score texts with a classifier"
+    _add_classify(commands.add_parser("classify", help=summary, description=summary))
 
     summary = "show a dataset's accounts, or decode one of its blocks"
     inspect = commands.add_parser("inspect", help=summary, description=summary)

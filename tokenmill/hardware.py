@@ -6,12 +6,25 @@ from typing import Any
 
 import torch
 
+from tokenmill import gpus
 from tokenmill.errors import UserError
 from tokenmill.progress import log
 
+CPU = torch.device("cpu")
+
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device("cuda") if torch.cuda.is_available() else CPU
+
+
+def claim(kind: torch.device) -> torch.device:
+    """Return a device of this kind: for CUDA, one that no other job has."""
+    if kind.type != "cuda":
+        return kind
+    uuids = tuple(str(torch.cuda.get_device_properties(index).uuid) for index in range(torch.cuda.device_count()))
+    device = torch.device("cuda", gpus.claim(uuids))
+    torch.cuda.set_device(device)
+    return device
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -20,6 +33,11 @@ def has_bf16(device: torch.device) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     features = torch.cpu.get_capabilities()
     return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def instructions() -> list[str]:
+    """Return the processor's extensions. Its name does not tell: virtual machines call them all alike."""
+    return sorted(name for name, present in torch.cpu.get_capabilities().items() if present is True)
 
 
 def describe(device: torch.device) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import transformers
 from tests.drive import accounts_of, plan, records_of, run
 from tests.tiny import EOS, TEXTS, write_jsonl
 from tokenmill.errors import UserError
-from tokenmill.fetch.models import cached_tokenizer
+from tokenmill.fetch.models import cached_folder
 
 START, END = "<|im_start|>", "<|im_end|>"
 TALK = [("system", "Be brief."), ("user", "Say yes"), ("assistant", " yes "), ("user", "yes"), ("assistant", "yes")]
@@ -162,7 +162,10 @@ def test_a_sentencepiece_tokenizer_gets_the_ids_of_the_whole_text(pack):
 
 @pytest.mark.hub
 def test_smollm2s_own_template_gets_an_exact_mask_and_is_refused_for_tool_calls(pack):
-    settings = {"tokenizer": str(cached_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct")), "chat_template": ...}
+    settings = {
+        "tokenizer": str(cached_folder("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer")),
+        "chat_template": ...,
+    }
     talk = turns([("user", "a  42?"), ("assistant", "a  42.")])
     assert pack(talk, **settings) == [
         f"{START}system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face{END}\n"

@@ -13,7 +13,7 @@ from tests.tiny import EOS, TEXTS, plain_ids, save_words
 from tokenmill.encode import fast
 from tokenmill.encode.gate import odd_strings
 from tokenmill.encode.tokenizer import Tokenizer
-from tokenmill.fetch.models import cached_tokenizer
+from tokenmill.fetch.models import cached_folder
 
 BYTES = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
 TAB = "\u0109"
@@ -88,7 +88,7 @@ def test_odd_strings_get_the_same_ids_where_any_two_bytes_would_merge(pattern, s
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M", "gpt2", "EleutherAI/pythia-14m"])
 def test_published_tokenizers_get_the_same_ids(name):
     runs = [unit * 5000 for unit in ("a", " ", "\n", "=", "7", "ab ", "\u4e2d", "\U0001f642")]
-    quick = assert_same_ids(cached_tokenizer(name), [*TEXTS, " ".join(TEXTS), *runs, *odd_unicode(3, 10_000)])
+    quick = assert_same_ids(cached_folder(name, "tokenizer"), [*TEXTS, " ".join(TEXTS), *runs, *odd_unicode(3, 10_000)])
     assert sum(map(quick.is_safe, TEXTS)) > 140
 
 

@@ -1,23 +1,23 @@
-"""Fitting a head to labels: ridge regression, with its strength and its calibration chosen by leaving one text out."""
+"""Fitting a head to labels: a regression, with its strength and its calibration chosen by leaving one text out."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy.stats import spearmanr
-from sklearn.linear_model import RidgeCV
 
 from tokenmill import hardware, layout
 from tokenmill.classifier import head
+from tokenmill.classifier.card import card_text, measure
 from tokenmill.classifier.folder import Opened, open_encoder
 from tokenmill.classifier.job import CARD_FILE, ClassifierJob
 from tokenmill.classifier.labels import read_labels
-from tokenmill.classifier.pages import TOKENS_A_BATCH, Page, pad, run_sorted, tokenize
+from tokenmill.classifier.pages import TOKENS_A_BATCH, Page, pad, run_sorted
+from tokenmill.classifier.regression import fit_regression
+from tokenmill.classifier.tokens import tokenize
 from tokenmill.errors import UserError
 from tokenmill.progress import Progress, log
 from tokenmill.stored import new_folder, write_json
 
-_STRENGTHS = np.logspace(0, 6, 13)
 _USELESS_BELOW = 0.3
 _MOST_KNOTS = 100
 _TEXTS_AT_ONCE = 4096
@@ -26,18 +26,20 @@ _TEXTS_AT_ONCE = 4096
 def train_classifier(job: ClassifierJob, threads: int) -> None:
     torch.set_num_threads(threads)
     labelled = read_labels(job)
-    encoder, device = open_encoder(job.encoder.open(), str(job.encoder), job.max_length), hardware.best_device()
+    encoder = open_encoder(job.encoder.open(), str(job.encoder), job.max_length)
+    device = hardware.claim(hardware.best_device())
     pooled = _encode(encoder, labelled.texts, device)
     if not np.isfinite(pooled).all():
         text = labelled.texts[int(np.isfinite(pooled).all(axis=1).argmin())]
         raise UserError(f"{encoder.name} gives no finite output for the labelled text {text[:60]!r}.")
     fitted, left_out = fit_head(pooled, labelled.scores)
-    spearman = float(spearmanr(left_out, labelled.scores).statistic)
+    held_out = measure(left_out, labelled.scores)
+    spearman = held_out["spearman"] or 0
     with new_folder(layout.path(layout.TRAINED, classifier=job.classifier, key=job.key)) as folder:
         # The "original" format would rename LayerNorm weights to TensorFlow's gamma and beta.
         encoder.model.cpu().save_pretrained(folder, save_original_format=False)
         encoder.tokenizer.save_pretrained(folder)
-        fitted.save(folder)
+        fitted.save(folder / head.HEAD_FILE)
         card = {
             "version": head.VERSION,
             "encoder": job.encoder.repo,
@@ -45,10 +47,12 @@ def train_classifier(job: ClassifierJob, threads: int) -> None:
             "max_length": encoder.max_length,
             "texts": len(labelled.texts),
             "dropped": {"empty": labelled.empty, "repeated": labelled.repeated},
-            "spearman_leaving_one_out": spearman,
+            "held_out": held_out,
             "machine": hardware.describe(device),
         }
         write_json(folder / CARD_FILE, card)
+        text = card_text(job.classifier, layout.CLASSIFIER.format(classifier=job.classifier), card)
+        (folder / "README.md").write_text(text, encoding="utf-8")
     log.info(f"trained on {len(labelled.texts):,} texts; Spearman {spearman:.2f} on texts left out one at a time")
     if not spearman >= _USELESS_BELOW:
         log.warning(
@@ -58,32 +62,29 @@ def train_classifier(job: ClassifierJob, threads: int) -> None:
         log.warning("warning: some labels lie outside 0..5, to which int_score is clamped. Select by `score`.")
 
 
+class _Features:
+    def __init__(self, encoder: Opened, device: torch.device) -> None:
+        self.model, self.pad_id = encoder.model.to(device), encoder.tokenizer.pad_token_id or 0
+        self.device, self.budget = device, TOKENS_A_BATCH[device.type]
+
+    def __call__(self, pages: Sequence[Page]) -> torch.Tensor:
+        return head.features(self.model, pad(pages, self.pad_id, self.device))
+
+
 def _encode(encoder: Opened, texts: list[str], device: torch.device) -> np.ndarray:
-    model, pad_id = encoder.model.to(device), encoder.tokenizer.pad_token_id or 0
-
-    def forward(pages: Sequence[Page]) -> torch.Tensor:
-        return head.features(model, pad(pages, pad_id, device))
-
+    forward = _Features(encoder, device)
     width = forward(tokenize(encoder, ["a"])).shape[1]
     progress = Progress("encoded", len(texts), "texts")
     windows = (tokenize(encoder, texts[at : at + _TEXTS_AT_ONCE]) for at in range(0, len(texts), _TEXTS_AT_ONCE))
-    return np.concatenate([run_sorted(forward, w, TOKENS_A_BATCH[device.type], width, progress) for w in windows])
+    return np.concatenate([run_sorted(forward, window, width, progress) for window in windows])
 
 
 def fit_head(pooled: np.ndarray, labels: np.ndarray) -> tuple[head.Head, np.ndarray]:
-    """Return the head, and for each text the raw score from a head fitted to all the others."""
-    mean, spread = pooled.mean(axis=0, dtype=np.float64), pooled.std(axis=0, dtype=np.float64)
-    if not spread.any():
-        raise UserError("the labelled texts all look the same to the encoder, so there is nothing to learn.")
-    # The floor keeps a nearly constant feature from being blown up, and its rounding errors with it.
-    spread = np.maximum(spread, 0.05 * spread.mean())
-    ridge = RidgeCV(alphas=_STRENGTHS, scoring="neg_mean_squared_error", store_cv_results=True)
-    ridge.fit((pooled - mean) / spread, labels)
-    left_out = ridge.cv_results_[:, list(_STRENGTHS).index(ridge.alpha_)]
-    raw, calibrated = _calibration(left_out, labels)
-    tensors = {"mean": mean, "weight": ridge.coef_ / spread, "bias": ridge.intercept_}
-    tensors |= {"raw": raw, "calibrated": calibrated}
-    return head.Head({name: torch.as_tensor(value) for name, value in tensors.items()}), left_out
+    """Return the head, and for each text the score from a head fitted to all the others."""
+    tensors, left_out = fit_regression(pooled, labels)
+    raw, calibrated = map(torch.from_numpy, _calibration(left_out, labels))
+    fitted = head.Head(tensors | {"raw": raw, "calibrated": calibrated})
+    return fitted, fitted.calibrate(torch.tensor(left_out, dtype=torch.float32)).numpy()
 
 
 def _calibration(left_out: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

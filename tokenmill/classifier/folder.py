@@ -1,6 +1,8 @@
 """Opening a folder as a classifier: any transformers sequence classifier, or an encoder with a head of ours."""
 
+import copy
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,15 @@ class Opened:
     tokenizer: Any
     max_length: int
 
+    @cached_property
+    def truncating(self) -> Any:
+        """The tokenizers library's own object, set as transformers sets it. Unlike theirs, threads can share it."""
+        tokenizer = copy.deepcopy(self.tokenizer.backend_tokenizer)
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(self.max_length, direction=self.tokenizer.truncation_side)
+        tokenizer.encode_special_tokens = self.tokenizer.split_special_tokens
+        return tokenizer
+
 
 def open_encoder(folder: Path, name: str, max_length: int | None) -> Opened:
     model, tokenizer, missing = _load(transformers.AutoModel, folder, name)
@@ -44,7 +55,7 @@ def open_classifier(folder: Path, name: str, max_length: int | None) -> Opened:
     if (folder / CARD_FILE).exists():
         trained_with = read_json(folder / CARD_FILE, head.VERSION)["max_length"]
         opened = open_encoder(folder, name, max_length or trained_with)
-        opened.model = head.EncoderWithHead(opened.model, head.Head.load(folder)).eval()
+        opened.model = head.EncoderWithHead(opened.model, head.Head.load(folder / head.HEAD_FILE)).eval()
         return opened
     model, tokenizer, missing = _load(transformers.AutoModelForSequenceClassification, folder, name)
     if missing:

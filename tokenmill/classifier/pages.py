@@ -1,13 +1,14 @@
-"""Texts as model inputs: tokenized, sorted by length, and cut into batches of a fixed number of tokens."""
+"""Pages of tokens, sorted by length and cut into batches of a fixed number of tokens."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
 
-from tokenmill.classifier.folder import Opened
-from tokenmill.progress import Progress
+from tokenmill.errors import UserError
+from tokenmill.progress import Progress, log
 
 # On a CPU, larger batches fall out of the cache and get slower. A GPU needs large ones to be kept busy.
 TOKENS_A_BATCH = {"cpu": 2048, "cuda": 32768}
@@ -21,33 +22,20 @@ class Page:
     cut: bool
 
 
-def tokenize(opened: Opened, texts: Sequence[str]) -> list[Page]:
-    """Tokenize as a plain transformers loop would, which is how the classifier was trained."""
-    if not texts:
-        return []
-    encoded = opened.tokenizer(list(texts), truncation=True, max_length=opened.max_length, return_attention_mask=False)
-    types = encoded.get("token_type_ids")
-    pages = []
-    for index, ids in enumerate(encoded["input_ids"]):
-        if encoded.encodings:
-            cut = bool(encoded.encodings[index].overflowing)
-        else:
-            cut = len(opened.tokenizer(texts[index], verbose=False)["input_ids"]) > len(ids)
-        pages.append(Page(np.array(ids, np.int64), np.array(types[index], np.int64) if types else None, cut))
-    return pages
+class Forward(Protocol):
+    """A model, ready to run."""
+
+    # The most tokens of a batch, were it padded. A lack of GPU memory lowers it.
+    budget: int
+
+    def __call__(self, pages: Sequence[Page]) -> torch.Tensor:
+        """Return a row for each page. The pages come longest first."""
 
 
-def batches(pages: Sequence[Page], budget: int) -> Iterator[list[int]]:
-    """Yield indexes of pages of like length, at most `budget` tokens with padding, leaving out pages with no tokens.
-
-    The longest come first, so that a lack of memory shows at once.
-    """
-    order = sorted((at for at, page in enumerate(pages) if len(page.ids)), key=lambda at: -len(pages[at].ids))
-    start = 0
-    while start < len(order):
-        count = max(1, budget // len(pages[order[start]].ids))
-        yield order[start : start + count]
-        start += count
+def send(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """A copy from pinned memory does not wait for the GPU to finish the batch before."""
+    tensor = torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 
 def pad(pages: Sequence[Page], pad_id: int, device: torch.device) -> dict[str, torch.Tensor]:
@@ -57,7 +45,7 @@ def pad(pages: Sequence[Page], pad_id: int, device: torch.device) -> dict[str, t
         table = np.full((len(rows), width), filler, np.int64)
         for line, row in zip(table, rows, strict=True):
             line[: len(row)] = row
-        return torch.from_numpy(table).to(device, non_blocking=True)
+        return send(table, device)
 
     inputs = {
         "input_ids": stack([page.ids for page in pages], pad_id),
@@ -69,19 +57,26 @@ def pad(pages: Sequence[Page], pad_id: int, device: torch.device) -> dict[str, t
 
 
 @torch.inference_mode()
-def run_sorted(
-    forward: Callable[[Sequence[Page]], torch.Tensor],
-    pages: Sequence[Page],
-    budget: int,
-    width: int,
-    progress: Progress | None = None,
-) -> np.ndarray:
+def run_sorted(forward: Forward, pages: Sequence[Page], width: int, progress: Progress | None = None) -> np.ndarray:
     """Return `width` outputs for each page, in the order given. A page with no tokens gets NaN."""
-    order, outputs = [], []
-    for batch in batches(pages, budget):
-        # Outputs stay on the device until the end, so that a GPU does not wait for us between batches.
-        outputs.append(forward([pages[at] for at in batch]))
-        order += batch
+    order = sorted((at for at, page in enumerate(pages) if len(page.ids)), key=lambda at: -len(pages[at].ids))
+    outputs, done = [], 0
+    while done < len(order):
+        longest = len(pages[order[done]].ids)
+        batch = [pages[at] for at in order[done : done + max(1, forward.budget // longest)]]
+        try:
+            # Outputs stay on the device until the end, so that a GPU does not wait for us between batches.
+            outputs.append(forward(batch))
+        except torch.OutOfMemoryError:
+            if len(batch) == 1:
+                raise UserError(
+                    f"the GPU ran out of memory for a single page of {longest:,} tokens. Lower `max_length`, or end "
+                    "the other programs that use it."
+                ) from None
+            forward.budget = len(batch) * longest // 2
+            log.warning(f"warning: the GPU ran out of memory. Going on with batches of {forward.budget:,} tokens.")
+            continue
+        done += len(batch)
         if progress:
             progress.advance(len(batch))
     result = np.full((len(pages), width), np.nan, np.float32)

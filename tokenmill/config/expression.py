@@ -12,6 +12,8 @@ _ALLOWED = (
     *(ast.Compare, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn, ast.Is, ast.IsNot),
     *(ast.List, ast.Tuple, ast.Set, ast.Load),
 )
+# The column that tells which rows a screen skipped.
+SCREENED_OUT = "screened_out"
 _LANGUAGE = "`keep` knows columns, literals, comparisons, arithmetic, and, or, not, in and len()"
 
 
@@ -93,4 +95,4 @@ def normalise(text: str) -> str:
 
 def is_score_column(name: str) -> bool:
     """Tell whether a classifier may add a column of this name."""
-    return name in ("score", "int_score", "label") or name.startswith("prob_")
+    return name in ("score", "int_score", "label", SCREENED_OUT) or name.startswith("prob_")

@@ -1,6 +1,7 @@
 """The typed config. Every default lives here, and docs/config.md lists every key."""
 
 import codecs
+import math
 import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
@@ -9,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, field_
 
 from tokenmill import layout
 from tokenmill.config import architecture, expression, placeholders
-from tokenmill.config.numbers import Count, Real, Size
+from tokenmill.config.numbers import Count, Real, Size, exact
 from tokenmill.job import Frozen
 
 
@@ -160,14 +161,55 @@ class Labels(Encoded):
     score: Text = "score"
 
 
-class Classifier(Frozen):
+class Running(Frozen):
+    """How a classifier is asked to run."""
+
+    backend: Literal["auto", "torch", "openvino", "iree"] = "auto"
+    precision: Literal[Precision, "int8"] = "auto"
+
+    @model_validator(mode="after")
+    def _a_precision_of_the_backend(self) -> Self:
+        if self.backend == "iree" and self.precision in ("bf16", "int8"):
+            raise ValueError(f"the iree backend runs only in fp32, not in {self.precision}.")
+        if self.backend == "torch" and self.precision == "int8":
+            raise ValueError("int8 runs only on the openvino backend, not on torch.")
+        return self
+
+    @property
+    def needs_cpu(self) -> bool:
+        return self.backend in ("openvino", "iree") or self.precision == "int8"
+
+
+class Screen(Frozen):
+    below: Real
+    recall: Annotated[Real, Field(gt=0, lt=1)] = 0.98
+    sample: Positive = 5000
+    audit: Annotated[Real, Field(gt=0, lt=1)] = 0.02
+
+    @property
+    def fewest_high(self) -> int:
+        """How many pages at or above `below` a sample needs: a cut at the worst of n misses 1 in n + 1 of new ones."""
+        return math.ceil(exact(self.recall) / (1 - exact(self.recall)))
+
+    @model_validator(mode="after")
+    def _a_sample_that_may_do(self) -> Self:
+        if self.sample <= self.fewest_high:
+            raise ValueError(
+                f"a `sample` of {self.sample:,} pages is too small for a recall of {self.recall:g}, which needs "
+                f"{self.fewest_high:,} that score {self.below:g} or more. Raise `sample`, or lower `recall`."
+            )
+        return self
+
+
+class Classifier(Running):
     name: Name
     model: Text = "HuggingFaceFW/fineweb-edu-classifier"
-    backend: Literal["auto", "torch"] = "auto"
-    precision: Precision = "auto"
     max_length: Positive | None = None
     positive_label: Text | None = None
     labels: Labels | None = None
+    screen: Screen | None = None
+
+    _given = field_validator("screen", mode="before")(_not_blank)
 
     @model_validator(mode="after")
     def _one_output_with_labels(self) -> Self:

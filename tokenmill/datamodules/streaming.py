@@ -23,7 +23,7 @@ from tokenmill.encode.prepare import DECIDING, Encoding, check_chat
 from tokenmill.encode.template import find_template, read_template
 from tokenmill.encode.tokenizer import Tokenizer
 from tokenmill.errors import UserError, suggest
-from tokenmill.fetch.models import cached_tokenizer
+from tokenmill.fetch.models import cached_folder
 from tokenmill.pack.blocks import Block, as_block
 from tokenmill.pack.shard import split_of
 from tokenmill.plan.pieces import Piece
@@ -158,7 +158,7 @@ class StreamingDataModule(Loading):
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        return Tokenizer(cached_tokenizer(str(self._dataset.tokenizer)), self._dataset.tokenizer)
+        return Tokenizer(cached_folder(str(self._dataset.tokenizer), "tokenizer"), self._dataset.tokenizer)
 
     @property
     def vocab_size(self) -> int:
@@ -172,7 +172,9 @@ class StreamingDataModule(Loading):
             raise UserError(f"{self.pieces[0].name} holds no document.")
         if dataset.asks_for_chat or False in kinds:
             name = dataset.chat_template or tokenizer.name
-            chat = check_chat(read_template(find_template(name) or cached_tokenizer(name), name), name, tokenizer)
+            chat = check_chat(
+                read_template(find_template(name) or cached_folder(name, "tokenizer"), name), name, tokenizer
+            )
         encoding = Encoding(safe=None, slow_because="it tokenizes one document at a time", chat=chat)
         size = self.sequence_length + 1
         examples = Examples(tokenizer.folder.absolute(), tokenizer.name, encoding, dataset.loss_on, size)

@@ -36,13 +36,13 @@ def fetch(job: FetchJob) -> None:
     log.info(f"commit {model.identity} is in {model.folder}")
 
 
-def cached_tokenizer(name: str) -> Path:
-    """Return a tokenizer's folder for use outside the workflow: its own, or one in the Hugging Face cache."""
+def cached_folder(name: str, use: models.Use) -> Path:
+    """Return a folder for use outside the workflow: the one named, or one in the Hugging Face cache."""
     if (folder := Path(normal(name))).is_dir():
-        models.require_files(folder, "tokenizer", name)
+        models.require_files(folder, use, name)
         return folder
-    repo, _, revision = name.partition("@")
-    return _download(repo, revision or "main", "tokenizer")
+    repo, revision = models.hub_id(name)
+    return _download(repo, revision or "main", use)
 
 
 def _download(repo: str, revision: str, use: models.Use) -> Path:

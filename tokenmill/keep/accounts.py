@@ -14,6 +14,7 @@ class Dropped(StrEnum):
     KEEP = "keep"
     NULL = "null"
     TOP = "top"
+    SCREEN = "screen"
     TRANSFORM = "transform"
     EMPTY = "empty"
     TOO_LONG = "too_long"
@@ -24,6 +25,7 @@ WORDS: dict[str, str] = {
     Dropped.KEEP: "by `keep`",
     Dropped.NULL: "for a null in `keep` or `top`",
     Dropped.TOP: "by `top`",
+    Dropped.SCREEN: "unscored, by `screen`",
     Dropped.TRANSFORM: "by `transform`",
     Dropped.EMPTY: "as empty",
     Dropped.TOO_LONG: "as longer than a block",

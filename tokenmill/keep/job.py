@@ -16,6 +16,13 @@ class Selection(Frozen):
     classifiers: list[str]
     keep: str | None = None
     top: float | None = None
+    # `below`, for those of the classifiers that have a screen.
+    screens: dict[str, float] | None = None
+
+    @property
+    def top_floor(self) -> float | None:
+        """The score under which `top` cannot rank, as a screen skipped such rows."""
+        return self.screens.get(self.classifiers[0]) if self.screens and self.top else None
 
     @property
     def columns(self) -> set[Column]:

@@ -1,5 +1,6 @@
 """A shard's kept documents, and why its other rows are dropped."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -31,7 +32,7 @@ def select(rows: Rows, dataset: str, selection: Selection, position: int | None)
         judged = zip(verdicts.rows, verdicts.scores, verdicts.dropped, strict=True)
         for index, (row, score, dropped) in enumerate(judged, verdicts.start):
             if not dropped and cut and not cut.admits(score, position or 0, index):
-                dropped = Dropped.TOP
+                dropped = Dropped.SCREEN if selection.screens and score == -math.inf else Dropped.TOP
             try:
                 document = documents.of(row)
             except BadRow as error:

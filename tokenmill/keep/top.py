@@ -12,6 +12,7 @@ import numpy as np
 
 from tokenmill import layout
 from tokenmill.config.numbers import exact
+from tokenmill.errors import UserError
 from tokenmill.job import Frozen
 from tokenmill.keep.job import TopJob
 from tokenmill.keep.rows import Rows
@@ -41,7 +42,7 @@ def find_top(job: TopJob) -> None:
     target = layout.path(layout.TOP, dataset=job.dataset, source=job.selection.source)
     target.parent.mkdir(parents=True, exist_ok=True)
     shards = load_list(job.shards)
-    progress, passed = Progress("read", len(shards), "shards"), 0
+    progress, passed, high, floor = Progress("read", len(shards), "shards"), 0, 0, job.selection.top_floor
     # Beside the results: a compute node's /tmp is often small, or held in memory.
     with tempfile.TemporaryFile(dir=target.parent) as spill:
         for position, shard in enumerate(shards):
@@ -50,8 +51,15 @@ def find_top(job: TopJob) -> None:
                 rows = [(score, position, index) for index, (score, dropped) in judged if not dropped]
                 spill.write(np.array(rows, _CANDIDATE).tobytes())
                 passed += len(rows)
+                high += len(rows) if floor is None else sum(score >= floor for score, _, _ in rows)
             progress.advance(1)
         kept = math.ceil(exact(job.selection.top) * passed)
+        if kept > high:
+            raise UserError(
+                f"datasets[{job.dataset}].mix[{job.selection.source}]: `top: {job.selection.top:g}` asks for {kept:,} "
+                f"of {passed:,} rows, but only {high:,} score {floor:g} or more, and below that the screen of "
+                f"{job.selection.classifiers[0]!r} skipped rows. Lower `top`, or `screen.below`, which scores again."
+            )
         cut = _nth_best(spill, kept) if kept else None
     record = {"passed": passed, "kept": kept, "cut": cut.model_dump() if cut else None}
     write_json(target, {"version": VERSION, "made_by": job.digest, **record})

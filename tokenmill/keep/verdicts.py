@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokenmill.config import expression
+from tokenmill.config.expression import SCREENED_OUT, Column
 from tokenmill.errors import UserError, suggest
 from tokenmill.keep.accounts import Dropped
 from tokenmill.keep.evaluate import Mismatch, condition, typed
@@ -26,14 +27,16 @@ class Verdicts:
 
 
 def apply_keep(rows: Rows, selection: Selection) -> Iterator[Verdicts]:
-    """Judge rows by `keep`, and drop those that `top` cannot rank."""
+    """Judge rows by `keep`, and drop those that `top` cannot rank. It ranks last those that a screen skipped."""
     tree = expression.parse(selection.keep or "True")
     for column, label in expression.texts_compared(tree):
         # `label != "negative"` would quietly keep everything if the model spells it NEGATIVE.
         if (labels := rows.labels.get(column)) and label not in labels:
             raise UserError(f"{_settings(selection)}: the classifier has no label {label!r}. {suggest(label, labels)}")
     passes = condition(tree)
-    for start, found, cells in rows.batches(selection.columns):
+    flags = [Column(SCREENED_OUT, classifier) for classifier in selection.screens or ()]
+    ranks_last = None if selection.top_floor is None else Column(SCREENED_OUT, selection.classifiers[0])
+    for start, found, cells in rows.batches({*selection.columns, *flags}):
         verdicts = Verdicts(start, found, [], [])
         for index, row in enumerate(cells, start):
             try:
@@ -41,9 +44,10 @@ def apply_keep(rows: Rows, selection: Selection) -> Iterator[Verdicts]:
                 score = _rank(typed(row[SCORE], 0)) if result and selection.top else 0.0
             except Mismatch as error:
                 raise UserError(f"{rows.origins.describe(index)}: {_settings(selection)}: {error}.") from None
+            score = -math.inf if ranks_last and row[ranks_last] else score
             verdicts.scores.append(score)
             if result is None or math.isnan(score):
-                verdicts.dropped.append(Dropped.NULL)
+                verdicts.dropped.append(Dropped.SCREEN if any(row[flag] for flag in flags) else Dropped.NULL)
             else:
                 verdicts.dropped.append(None if result else Dropped.KEEP)
         yield verdicts

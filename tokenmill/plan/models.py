@@ -43,7 +43,7 @@ class ModelRef(Frozen):
     def open(self) -> Path:
         """Return the folder, having checked that a local one still holds what was planned."""
         folder = Path(self.folder)
-        if not self.repo and _identity(folder, self.use, hash_file) != self.identity:
+        if not self.repo and identity_of(folder, self.use) != self.identity:
             raise UserError(f"{folder} changed after this run was planned. Run Snakemake again.")
         return folder
 
@@ -67,25 +67,31 @@ def require_files(folder: Path, use: Use, name: str) -> None:
         raise UserError(f"{name} is not a transformers model: that needs config.json and {' or '.join(WEIGHT_FILES)}.")
 
 
-def _identity(folder: Path, use: Use, hash_of: Callable[[str], str]) -> str:
+def identity_of(folder: Path, use: Use, hash_of: Callable[[str], str] = hash_file) -> str:
     return digest(canonical({file.name: hash_of(str(file)) for file in needed_files(folder, use)}))
+
+
+def hub_id(name: str) -> tuple[str, str | None]:
+    """Return the repository and revision of a name that is no folder."""
+    if os.path.exists(normal(name)) or not (match := _HUB_ID.fullmatch(name)):
+        raise UserError(f"{name!r} is neither a folder nor a Hub id. Relative paths start at {Path.cwd()}.")
+    return match["repo"], match["revision"]
 
 
 def pin(name: str, use: Use, cache: ScanCache) -> ModelRef:
     """Resolve a local folder, a Hub id or `id@revision`. Only an id that is not in the lock file needs the network."""
     if os.path.isdir(folder := normal(name)):
         require_files(Path(folder), use, folder)
-        identity = _identity(Path(folder), use, lambda path: cache.get(path, "hash", partial(hash_file, path)))
+        identity = identity_of(Path(folder), use, lambda path: cache.get(path, "hash", partial(hash_file, path)))
         return ModelRef(use=use, folder=folder, identity=identity)
-    if os.path.exists(folder) or not (match := _HUB_ID.fullmatch(name)):
-        raise UserError(f"{name!r} is neither a folder nor a Hub id. Relative paths start at {Path.cwd()}.")
+    repo, revision = hub_id(name)
     locked = lock.read()
     if name not in locked.models:
-        locked.models[name] = _commit(match["repo"], match["revision"])
+        locked.models[name] = _commit(repo, revision)
         lock.write(locked)
     commit = locked.models[name]
-    fetched = layout.FETCHED.format(folder=f"{match['repo'].replace('/', '--')}.{commit[:12]}.{use}")
-    return ModelRef(use=use, folder=fetched, identity=commit, repo=match["repo"])
+    fetched = layout.FETCHED.format(folder=f"{repo.replace('/', '--')}.{commit[:12]}.{use}")
+    return ModelRef(use=use, folder=fetched, identity=commit, repo=repo)
 
 
 def _commit(repo: str, revision: str | None) -> str:

@@ -1,9 +1,10 @@
-"""The first documents of a source, on which a gate compares a fast path with its reference."""
+"""Some documents of a source: the first, for a gate to check a fast path on, or from all over it, for a screen."""
 
 import os
-from collections.abc import Iterator
-from functools import partial
+import random
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from typing import TypeVar
 
 from tokenmill.job import Frozen
 from tokenmill.plan import hub
@@ -13,6 +14,9 @@ from tokenmill.read.documents import Document, Reading
 from tokenmill.read.found import Found, found_in
 from tokenmill.read.peek import unsplit
 from tokenmill.read.streams import streamed
+
+T = TypeVar("T")
+_SHARDS_TO_SPREAD_OVER = 32
 
 
 class Sample(Frozen):
@@ -25,20 +29,35 @@ class Sample(Frozen):
 
     def first(self, count: int) -> list[Document]:
         """Return the first documents that are not blank."""
-        if self.commit:
-            return hub.request("the first rows", partial(self._first, count))
-        return self._first(count)
+        return self._retried(lambda: list(islice(self._documents(self._pieces(), count), count)))
 
-    def _first(self, count: int) -> list[Document]:
-        return list(islice(self._documents(count), count))
+    def spread(self, count: int, use: Callable[[Iterator[Document]], T]) -> T:
+        """Return what `use` makes of up to `count` documents, from the beginnings of shards taken at random."""
+        return self._retried(lambda: use(islice(self._spread(count), count)))
+
+    def _retried(self, read: Callable[[], T]) -> T:
+        return hub.request("a sample of rows", read) if self.commit else read()
 
     def _pieces(self) -> Iterator[Piece]:
-        for piece in unsplit(piece for shard in load_list(self.shards) for piece in shard.pieces()):
-            yield streamed(piece, self.commit) if self.commit and not os.path.exists(piece.path) else piece
+        return unsplit(piece for shard in load_list(self.shards) for piece in shard.pieces())
 
-    def _documents(self, count: int) -> Iterator[Document]:
+    def _spread(self, count: int) -> Iterator[Document]:
+        shards = load_list(self.shards)
+        random.Random(0).shuffle(shards)
+        each = -(-count // min(len(shards), _SHARDS_TO_SPREAD_OVER))
+        # A file in parts can be entered only at its start, so each of its shards reads on from the last.
+        begun: dict[str, Iterator[Document]] = {}
+        for shard in shards:
+            pieces = shard.pieces()
+            documents = self._documents([piece.model_copy(update={"part": None}) for piece in pieces], each)
+            yield from islice(begun.setdefault(pieces[0].path, documents) if pieces[0].part else documents, each)
+
+    def _readable(self, piece: Piece) -> Piece:
+        return streamed(piece, self.commit) if self.commit and not os.path.exists(piece.path) else piece
+
+    def _documents(self, pieces: Iterable[Piece], count: int) -> Iterator[Document]:
         good, bad = 0, []
-        for found in found_in(self._pieces(), self.reading):
+        for found in found_in(map(self._readable, pieces), self.reading):
             if isinstance(found, Found):
                 good += 1
                 yield found.document

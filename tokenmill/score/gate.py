@@ -1,6 +1,7 @@
 """The check before a way to run a classifier is trusted: its scores must match plain fp32 transformers."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ import torch
 
 from tokenmill import hardware
 from tokenmill.classifier.folder import Opened
-from tokenmill.classifier.pages import tokenize
+from tokenmill.classifier.tokens import tokenize
+from tokenmill.config.schema import Running
 from tokenmill.errors import UserError, first_line
 from tokenmill.progress import Progress, log
-from tokenmill.score.job import Settings
+from tokenmill.score.backends import backend
+from tokenmill.score.choice import choices
 from tokenmill.score.outputs import Outputs
-from tokenmill.score.scorer import TOO_MANY_JOBS, Scorer, choices
+from tokenmill.score.scorer import Scorer
 
 # The mean error that passes, as a share of the reference scores' standard deviation.
 TOLERANCE = 0.04
@@ -34,34 +37,72 @@ def reference_logits(opened: Opened, texts: Sequence[str]) -> np.ndarray:
     return torch.stack(rows).numpy()
 
 
+def differing(outputs: Outputs, found: np.ndarray, reference: np.ndarray) -> dict[str, int]:
+    """Count, for each common `keep`, the pages on which two sets of logits decide otherwise."""
+    name = "label" if outputs.labels else "int_score"
+    ours, theirs = (outputs.columns(logits)[name].to_numpy(zero_copy_only=False) for logits in (found, reference))
+    if outputs.labels:
+        return {"label": int((ours != theirs).sum())}
+    return {f"int_score >= {grade}": int(((ours >= grade) != (theirs >= grade)).sum()) for grade in range(1, 6)}
+
+
+class Gate:
+    def __init__(self, opened: Opened, outputs: Outputs, texts: Sequence[str]) -> None:
+        self.opened, self.outputs = opened, outputs
+        groups = [texts, [texts[at % len(texts)].strip()[:length] for at, length in enumerate(_BEGINNINGS)]]
+        self.pages = [tokenize(opened, group) for group in groups]
+        self.references = [reference_logits(opened, group) for group in groups]
+        everything = outputs.scores(np.concatenate(self.references))
+        if not np.isfinite(everything).all():
+            raise UserError(
+                f"{opened.name} gives scores that are not finite, even in plain fp32. Its weights are damaged."
+            )
+        spread = everything[: len(texts)].std()
+        self.allowed = float(max(TOLERANCE * spread, ROUNDING * max(1.0, np.abs(everything).mean())))
+
+    def check(self, scorer: Scorer) -> dict[str, Any]:
+        found, scores = list(map(scorer.logits, self.pages)), self.outputs.scores
+        errors = [np.abs(scores(a) - scores(b)).mean() for a, b in zip(found, self.references, strict=True)]
+        if not np.isfinite(error := float(np.max(errors))):
+            return {"passed": False, "verdict": "it gives scores that are not finite"}
+        decisions = differing(self.outputs, found[0], self.references[0])
+        verdict = f"mean error {error:.2g} against plain fp32, where {self.allowed:.2g} is allowed"
+        what = "label" if self.outputs.labels else "int_score"
+        return {
+            "passed": error <= self.allowed,
+            "verdict": f"{verdict}; {sum(decisions.values())} decisions by `{what}` differ on {len(found[0])} pages",
+            "mean_error": error,
+            "allowed": self.allowed,
+            "decisions_that_differ": decisions,
+        }
+
+
 def settle(
-    opened: Opened, outputs: Outputs, settings: Settings, texts: Sequence[str]
+    opened: Opened, outputs: Outputs, running: Running, device: torch.device, texts: Sequence[str], folder: Path
 ) -> tuple[Scorer, list[dict[str, Any]]]:
-    """Return the first way to run a classifier that passes the gate, and the record of each that was tried."""
-    device = hardware.best_device()
-    hardware.warn_if_emulated(settings.precision, device)
-    groups = [texts, [texts[at % len(texts)].strip()[:length] for at, length in enumerate(_BEGINNINGS)]]
-    references = [outputs.scores(reference_logits(opened, group)) for group in groups]
-    everything = np.concatenate(references)
-    if not np.isfinite(everything).all():
-        raise UserError(f"{opened.name} gives scores that are not finite, even in plain fp32. Its weights are damaged.")
-    allowed = float(max(TOLERANCE * references[0].std(), ROUNDING * max(1.0, np.abs(everything).mean())))
-    trials = []
-    for choice in choices(opened, settings.precision, device):
+    """Return the first way to run a classifier that passes the gate, and the record of each that was tried.
+
+    `folder` must be empty, and is left with what that way's back end built.
+    """
+    hardware.warn_if_emulated(running.precision, device)
+    ways = [(choice, backend(choice.backend)) for choice in choices(opened, running, device)]
+    gate, trials = Gate(opened, outputs, texts), []
+    for choice, its_backend in ways:
+        scorer: Scorer | None = None
         try:
-            with hardware.enough_memory(TOO_MANY_JOBS):
-                scorer = Scorer(opened, outputs, choice, device)
-                found = [outputs.scores(scorer.logits(tokenize(opened, group))) for group in groups]
+            if choice.backend != "torch":
+                log.info(f"compiling for {choice.backend}")
+            its_backend.build(opened, choice, gate.pages[0], folder)
+            trial = gate.check(scorer := Scorer(opened, outputs, choice, device, folder))
         except RuntimeError as failure:
-            # Some architectures have operations that torch lacks in bf16.
-            passed, verdict = False, first_line(failure)
-        else:
-            error = float(np.max([np.abs(a - b).mean() for a, b in zip(found, references, strict=True)]))
-            passed = error <= allowed
-            verdict = f"mean error {error:.2g} against plain fp32, where {allowed:.2g} is allowed"
-        trials.append(choice.model_dump() | {"passed": passed, "verdict": verdict})
-        log.info(f"{'chose' if passed else 'refused'} {choice} on {device}: {verdict}")
-        if passed:
+            # Some architectures have operations that a compiler lacks, or torch in bf16.
+            trial = {"passed": False, "verdict": first_line(failure)}
+        trials.append(choice.model_dump(exclude_none=True) | trial)
+        log.info(f"{'chose' if trial['passed'] else 'refused'} {choice} on {device}: {trial['verdict']}")
+        if scorer and trial["passed"]:
             return scorer, trials
-    remedy = " Set `precision` to auto or fp32." if settings.precision == "bf16" else ""
-    raise UserError(f"classifier {settings.classifier!r} fails the gate ({choice}): {verdict}.{remedy}")
+        for file in folder.iterdir():
+            file.unlink()
+    narrowed = [f"`{key}`" for key in ("backend", "precision") if getattr(running, key) not in ("auto", "fp32")]
+    remedy = f" Set {' or '.join(narrowed)} to auto." if narrowed else ""
+    raise UserError(f"{opened.name} fails the gate ({choice}): {trial['verdict']}.{remedy}")

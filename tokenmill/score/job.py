@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tokenmill.config.schema import Precision
+from tokenmill.config.schema import Running
 from tokenmill.job import Frozen, Job
 from tokenmill.plan.models import ModelRef
 from tokenmill.plan.shards import ShardRef
@@ -17,7 +17,7 @@ class Settings(Frozen):
     # Either a ready model, or the folder of one that we train.
     model: ModelRef | None = None
     trained: str | None = None
-    precision: Precision = "auto"
+    running: Running = Running()
     max_length: int | None = None
     positive_label: str | None = None
 
@@ -52,8 +52,10 @@ class ScoreJob(Job):
 
     version: int = 1
     settings: Settings
-    # The preparing job's record.
+    # The preparing job's folder.
     prepared: str
+    # The folder of the source's screen, if the classifier has one.
+    screen: str | None = None
     source: str
     reading: Reading
     shard: ShardRef

@@ -2,7 +2,9 @@
 
 import json
 import time
+from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,9 @@ import pyarrow.parquet as pq
 import torch
 
 from tokenmill import hardware, layout
-from tokenmill.classifier.pages import Page, tokenize
+from tokenmill.classifier.pages import Page
+from tokenmill.classifier.tokens import tokenize
+from tokenmill.config.expression import SCREENED_OUT
 from tokenmill.errors import UserError
 from tokenmill.progress import Progress, log
 from tokenmill.read.ahead import one_ahead
@@ -19,41 +23,40 @@ from tokenmill.read.cells import with_columns
 from tokenmill.read.documents import Documents, text_of
 from tokenmill.read.shard import ShardReader
 from tokenmill.score.job import SCORED_VERSION, ScoreJob
-from tokenmill.score.prepare import load_prepared
-from tokenmill.score.scorer import TOO_MANY_JOBS, Scorer
+from tokenmill.score.prepare import load_prepared, open_with
+from tokenmill.score.scorer import Scorer
+from tokenmill.score.screen.sieve import Sieve
 from tokenmill.stored import PARQUET_KEY, new_file
 
 # Pages are sorted by length within a window. A GPU's larger batches need a larger one to find pages of like length.
 WINDOW_ROWS = {"cpu": 1024, "cuda": 8192}
 WINDOW_BYTES = 64_000_000
-# The tokenizer holds all tokens of a text, also those that it cuts off, at about a hundred bytes each.
-_TOKENIZE_AT_ONCE = 256
 
 
 def score_shard(job: ScoreJob, threads: int) -> None:
     torch.set_num_threads(threads)
     reader = ShardReader(job.source, job.shard.pieces())
     target = layout.path(layout.SCORED, source=job.source, classifier=job.settings.classifier, shard=job.shard.name)
-    with hardware.enough_memory(TOO_MANY_JOBS):
-        write_scored(reader, load_prepared(job.settings, Path(job.prepared)), target, job)
+    # All that needs no GPU comes before taking one, so that another job can have it meanwhile.
+    source, (opened, outputs) = reader.check(Documents(job.reading)), open_with(job.settings)
+    write_scored(reader, source, load_prepared(job.settings, opened, outputs, job.prepared), target, job)
 
 
-def write_scored(reader: ShardReader, scorer: Scorer, target: Path, job: ScoreJob) -> None:
-    documents = Documents(job.reading)
-    source = reader.check(documents)
-    schema = with_columns(source, pa.table(scorer.outputs.columns(scorer.logits([]))).schema)
-    progress = Progress("scored", len(reader.origins), "pages")
-    rows = tokens = cut = unscored = 0
+def write_scored(reader: ShardReader, source: pa.Schema, scorer: Scorer, target: Path, job: ScoreJob) -> None:
+    """Reading, tokenizing, the model and writing each have a thread, and work on consecutive windows."""
+    sieve = Sieve(scorer.opened, Path(job.screen), job.shard.fingerprint) if job.screen else None
+    scoring = _Scoring(reader, scorer, sieve)
+    schema = with_columns(source, pa.table(scoring.columns([])).schema)
+    windows = one_ahead(_windows(reader, source, Documents(job.reading), WINDOW_ROWS[scorer.device.type]))
+    tokenized = one_ahead((window, tokenize(scorer.opened, texts)) for window, texts in windows)
     with new_file(target) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
-        for window, pages in one_ahead(_tokenized_windows(reader, source, documents, scorer)):
-            logits = scorer.logits(pages, progress)
-            lengths = np.array([len(page.ids) for page in pages])
-            if (broken := ~np.isfinite(logits).all(axis=1) & (lengths > 0)).any():
-                where = reader.origins.describe(rows + int(broken.argmax()))
-                raise UserError(f"{where}: {scorer.opened.name} gave a score that is not finite ({scorer.choice}).")
-            writer.write_table(pa.table([*window.columns, *scorer.outputs.columns(logits).values()], schema=schema))
-            rows, tokens = rows + len(pages), tokens + int(lengths.sum())
-            cut, unscored = cut + sum(page.cut for page in pages), unscored + int((lengths == 0).sum())
+        with ThreadPoolExecutor(1) as thread:
+            written = thread.submit(lambda: None)
+            for window, pages in tokenized:
+                table = pa.table([*window.columns, *scoring.columns(pages).values()], schema=schema)
+                written.result()
+                written = thread.submit(writer.write_table, table)
+            written.result()
         notes = {
             "version": SCORED_VERSION,
             "made_by": job.digest,
@@ -61,27 +64,57 @@ def write_scored(reader: ShardReader, scorer: Scorer, target: Path, job: ScoreJo
             "job": json.loads(job.param),
             "source_columns": source.names,
             "origins": reader.origins.as_json(),
-            "accounts": {"rows": rows, "tokens": tokens, "cut": cut, "no_tokens": unscored},
-            "choice": scorer.choice.model_dump(),
+            "accounts": scoring.accounts,
+            "choice": scorer.choice.model_dump(exclude_none=True),
             "machine": hardware.describe(scorer.device),
-        }
+        } | ({"screen": sieve.notes} if sieve else {})
         writer.add_key_value_metadata({PARQUET_KEY: json.dumps(notes)})
-    seconds = time.monotonic() - progress.started
-    log.info(f"{rows:,} pages in {seconds:.1f} s; {cut:,} were cut to {scorer.opened.max_length} tokens")
+    log.info(str(scoring))
 
 
-def _tokenized_windows(
-    reader: ShardReader, schema: pa.Schema, documents: Documents, scorer: Scorer
-) -> Iterator[tuple[pa.Table, list[Page]]]:
-    window, pages, size = [], [], 0
+class _Scoring:
+    """Gives our columns for one window after another, and keeps count."""
+
+    def __init__(self, reader: ShardReader, scorer: Scorer, sieve: Sieve | None) -> None:
+        self.origins, self.scorer, self.sieve = reader.origins, scorer, sieve
+        self.progress = Progress("scored", len(reader.origins), "pages")
+        self.accounts = Counter[str]()
+
+    def columns(self, pages: list[Page]) -> dict[str, pa.Array]:
+        rejected, skipped = self.sieve.sift(pages) if self.sieve else np.zeros((2, len(pages)), bool)
+        has_tokens = np.array([len(page.ids) > 0 for page in pages], bool)
+        wanted = [page for page, skip in zip(pages, skipped, strict=True) if not skip]
+        logits = np.full((len(pages), self.scorer.outputs.width), np.nan, np.float32)
+        self.progress.advance(int(skipped.sum()))
+        logits[~skipped] = self.scorer.logits(wanted, self.progress)
+        if (broken := ~np.isfinite(logits).all(axis=1) & has_tokens & ~skipped).any():
+            where, name = self.origins.describe(self.accounts["rows"] + int(broken.argmax())), self.scorer.opened.name
+            raise UserError(f"{where}: {name} gave a score that is not finite ({self.scorer.choice}).")
+        tokens, cut = sum(len(page.ids) for page in wanted), sum(page.cut for page in wanted)
+        self.accounts.update(rows=len(pages), tokens=tokens, cut=cut, no_tokens=int((~has_tokens).sum()))
+        columns = self.scorer.outputs.columns(logits)
+        if self.sieve:
+            self.sieve.count(rejected, skipped, self.scorer.outputs.scores(logits))
+            columns[SCREENED_OUT] = pa.array(skipped)
+        return columns
+
+    def __str__(self) -> str:
+        seconds, limit = time.monotonic() - self.progress.started, self.scorer.opened.max_length
+        skipped = f"; the screen skipped {self.sieve.notes['skipped']:,}" if self.sieve else ""
+        cut = f"{self.accounts['cut']:,} were cut to {limit} tokens"
+        return f"{self.accounts['rows']:,} pages in {seconds:.1f} s ({self.scorer.choice}){skipped}; {cut}"
+
+
+def _windows(
+    reader: ShardReader, schema: pa.Schema, documents: Documents, rows: int
+) -> Iterator[tuple[pa.Table, list[str]]]:
+    window, texts, size = [], list[str](), 0
     for start, batch in reader.batches():
-        texts = list(map(text_of, reader.documents(start, batch, documents)))
-        for at in range(0, len(texts), _TOKENIZE_AT_ONCE):
-            pages += tokenize(scorer.opened, texts[at : at + _TOKENIZE_AT_ONCE])
+        texts += map(text_of, reader.documents(start, batch, documents))
         window.append(batch.arrow(schema))
         size += batch.size
-        if len(pages) >= WINDOW_ROWS[scorer.device.type] or size >= WINDOW_BYTES:
-            yield pa.Table.from_batches(window), pages
-            window, pages, size = [], [], 0
-    if pages:
-        yield pa.Table.from_batches(window), pages
+        if len(texts) >= rows or size >= WINDOW_BYTES:
+            yield pa.Table.from_batches(window), texts
+            window, texts, size = [], [], 0
+    if texts:
+        yield pa.Table.from_batches(window), texts

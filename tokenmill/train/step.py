@@ -18,14 +18,14 @@ _TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 8192}
 
 class Trainer:
     def __init__(self, model: GPT, train: Train, micro_batch_size: int | None) -> None:
-        self.device = hardware.best_device()
+        self.device = hardware.claim(hardware.best_device())
         auto = "bf16" if hardware.has_bf16(self.device) else "fp32"
         self.precision = auto if train.precision == "auto" else train.precision
         self.micro_batch_size = micro_batch_size or max(1, _TOKENS_AT_ONCE[self.device.type] // model.max_seq_length)
         self._vocab_size, self._max_grad_norm = model.config.vocab_size, train.max_grad_norm
         self._fabric = Fabric(
             accelerator=self.device.type,
-            devices=1,
+            devices=1 if self.device.index is None else [self.device.index],
             precision="bf16-mixed" if self.precision == "bf16" else "32-true",
             # Otherwise Fabric takes the ranks of a surrounding SLURM job for its own.
             plugins=[LightningEnvironment()],

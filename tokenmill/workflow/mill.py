@@ -13,7 +13,7 @@ from typing import Any
 from snakemake.io import IOFile
 
 import tokenmill
-from tokenmill import layout
+from tokenmill import gpus, layout
 from tokenmill.config.load import load
 from tokenmill.errors import PREFIX, UserError
 from tokenmill.job import plain_errors
@@ -22,7 +22,7 @@ from tokenmill.progress import show_on_console
 from tokenmill.stored import copy_folder
 from tokenmill.workflow.plan import make_plan
 from tokenmill.workflow.receipts import is_current
-from tokenmill.workflow.step import Step
+from tokenmill.workflow.step import Step, named
 from tokenmill.workflow.steps import Steps
 from tokenmill.workflow.targets import Targets
 
@@ -89,6 +89,14 @@ class Mill:
         shards = sum(len(self.steps.shards[source]) for source in self.steps.plan.selections[wildcards["dataset"]])
         return max(1, min(8, (self._workflow.resource_settings.cores or 1) // shards))
 
+    def score_threads(self, wildcards: Wildcards) -> int:
+        """On a GPU the threads tokenize, and two jobs take turns on each: one starts up while the other computes."""
+        with plain_errors():
+            shards = len(named(self.steps.shards, wildcards["source"], "source"))
+            classifier = named(self.steps.classifiers, wildcards["classifier"], "classifier")
+        cores, devices = self._workflow.resource_settings.cores or 1, 0 if classifier.needs_cpu else gpus.count()
+        return min(16, max(1, cores // min(shards, 2 * devices)) if devices else max(4, cores // shards))
+
     def retire_job(self, wildcards: Wildcards) -> str:
         return self.targets.retire_job().param
 
@@ -97,6 +105,13 @@ class Mill:
     def pages(self, wildcards: Wildcards, output: object) -> str:
         with plain_errors():
             return self.steps.pages_for(wildcards["classifier"]).model_dump_json(exclude_none=True)
+
+    def source(self, wildcards: Wildcards, output: object) -> str:
+        with plain_errors():
+            return self.steps.sample_of(wildcards["source"]).model_dump_json(exclude_none=True)
+
+    def top_of_all(self, wildcards: Wildcards, output: object) -> str:
+        return str(self.steps.top_of_all(wildcards["source"], wildcards["classifier"]))
 
     def documents(self, wildcards: Wildcards, output: object) -> str:
         with plain_errors():

@@ -88,7 +88,9 @@ def _plan_dataset(plan: Plan, dataset: Dataset, problems: Problems) -> None:
     plan.selections[dataset.name] = {}
     for entry in dataset.mix:
         if source := plan.sources.get(entry.source):
-            selection = plan.selections[dataset.name][entry.source] = selection_of(source, entry)
+            selection = plan.selections[dataset.name][entry.source] = selection_of(
+                source, entry, plan.config.classifiers
+            )
             with problems.at(f"datasets[{dataset.name}].mix[{entry.source}]"):
                 check_selection(selection, source)
 

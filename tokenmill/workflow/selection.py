@@ -1,13 +1,16 @@
 """An item of a mix as a Selection, checked against the start of its source."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tokenmill.config import expression
-from tokenmill.config.expression import Column
-from tokenmill.config.schema import MixEntry
+from tokenmill.config.expression import SCREENED_OUT, Column
+from tokenmill.config.schema import Classifier, MixEntry
 from tokenmill.errors import UserError
 from tokenmill.keep.evaluate import Mismatch, condition
 from tokenmill.keep.job import Selection
+from tokenmill.keep.screened import reaching_below
+from tokenmill.progress import log
 from tokenmill.read.cells import spellings
 from tokenmill.workflow.source import PlannedSource
 
@@ -18,7 +21,7 @@ def _is_from_scoring(name: str) -> bool:
     return expression.is_score_column(name)
 
 
-def selection_of(planned: PlannedSource, entry: MixEntry) -> Selection:
+def selection_of(planned: PlannedSource, entry: MixEntry, available: Sequence[Classifier]) -> Selection:
     """Depend on a classifier only where its columns are used, so that changing another one redoes nothing here."""
     source = planned.given
     selection = Selection(source=source.name, reading=planned.reading, classifiers=[], keep=entry.keep, top=entry.top)
@@ -26,7 +29,8 @@ def selection_of(planned: PlannedSource, entry: MixEntry) -> Selection:
     classifiers = sorted({column.classifier for column in columns if column.classifier})
     if source.score_with and any(not column.classifier and _is_from_scoring(column.name) for column in columns):
         classifiers.insert(0, entry.classifier or source.score_with[0])
-    return selection.model_copy(update={"classifiers": list(dict.fromkeys(classifiers))})
+    screens = {each.name: each.screen.below for each in available if each.screen and each.name in classifiers}
+    return selection.model_copy(update={"classifiers": list(dict.fromkeys(classifiers)), "screens": screens or None})
 
 
 def check_selection(selection: Selection, planned: PlannedSource) -> None:
@@ -39,7 +43,12 @@ def check_selection(selection: Selection, planned: PlannedSource) -> None:
     except UserError as error:
         unscored = not source.score_with and own & {"score", "int_score"}
         raise UserError(f"{error} The source has no `score_with`." if unscored else str(error)) from None
-    first = planned.first_row(own)
+    first = planned.first_row({*own, SCREENED_OUT})
+    if SCREENED_OUT in first and own & {"score", "int_score"}:
+        log.warning(
+            f"warning: source {source.name!r} was scored behind a screen, so most of its low scores are null. `keep` "
+            "drops those rows, and `top` leaves them out of its count."
+        )
     for name in own - {*first}:
         # It would find a `score` of the source's own, where the classifier's was surely meant.
         if source.score_with and name.lower() in ("score", "int_score", "label"):
@@ -55,3 +64,26 @@ def check_selection(selection: Selection, planned: PlannedSource) -> None:
         except Mismatch as error:
             where = planned.pieces[0].name
             raise UserError(f"keep: {selection.keep}, tried on the first row of {where}: {error}.") from None
+        for classifier, below in (selection.screens or {}).items():
+            _check_screened(selection, classifier, below)
+
+
+def _check_screened(selection: Selection, classifier: str, below: float) -> None:
+    tree = expression.parse(str(selection.keep))
+    screened = {
+        column
+        for column in expression.columns(tree)
+        if expression.is_score_column(column.name)
+        and column.name != SCREENED_OUT
+        and (column.classifier or selection.classifiers[0]) == classifier
+    }
+    try:
+        score = reaching_below(tree, screened, below)
+    except Mismatch as error:
+        raise UserError(f"keep: {selection.keep}: {error}.") from None
+    if score is not None:
+        raise UserError(
+            f"keep: {selection.keep} reaches below {below:g}, where the screen of {classifier!r} skips pages: one that "
+            f"would score {score:.6g} could fare otherwise for being skipped. Lower `screen.below`, remove `screen`, "
+            f"or make `score >= {below:g}` a condition."
+        )

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from tokenmill import layout
 from tokenmill.classifier.job import CARD_FILE, ClassifierJob, CopyJob
+from tokenmill.config.schema import Running, Screen
 from tokenmill.encode.job import EncodingJob
 from tokenmill.export import job as exporting
 from tokenmill.fetch.data import FetchDataJob
@@ -18,6 +19,7 @@ from tokenmill.plan.shards import Shard, store_list
 from tokenmill.read.sample import Sample
 from tokenmill.read.split import SplitJob, parts_folder, split_name
 from tokenmill.score import job as scoring
+from tokenmill.score.screen.job import AuditJob, ScreenJob, ScreenSampleJob
 from tokenmill.train import job as training
 from tokenmill.workflow.plan import Plan
 from tokenmill.workflow.step import Step, make_step, named, remembered
@@ -94,8 +96,8 @@ class Steps:
             step(dataset, source, shard) for source in self.plan.selections[dataset] for shard in self.positions[source]
         ]
 
-    def _sample_of(self, source: str) -> Sample:
-        planned = self.plan.sources[source]
+    def sample_of(self, source: str) -> Sample:
+        planned = named(self.plan.sources, source, "source")
         return Sample(shards=self.lists[source], reading=planned.reading, commit=planned.commit)
 
     def _selection(self, dataset: str, source: str) -> Selection:
@@ -156,7 +158,7 @@ class Steps:
 
     def pages_for(self, classifier: str) -> Sample:
         users = {name: source for source in reversed(self.sources.values()) for name in source.score_with}
-        return self._sample_of(named(users, classifier, "source scored with").name)
+        return self.sample_of(named(users, classifier, "source scored with").name)
 
     @remembered
     def prepare(self, classifier: str) -> Step:
@@ -165,7 +167,7 @@ class Steps:
             classifier=classifier,
             model=None if given.labels else model,
             trained=self.classifier(classifier).outputs[0] if given.labels else None,
-            precision=given.precision,
+            running=Running(backend=given.backend, precision=given.precision),
             max_length=given.max_length,
             positive_label=given.positive_label,
         )
@@ -173,22 +175,64 @@ class Steps:
         output = layout.PREPARED.format(classifier=classifier, key="{key}")
         return make_step(scoring.PrepareJob(settings=settings), [output], *upstream, self.sample(classifier))
 
+    def _scoring(self, source: str, classifier: str) -> tuple[dict[str, Any], Step, list[str]]:
+        """What the jobs that run a classifier on a source have in common: fields, a step before them, and its model."""
+        in_use = dict.fromkeys(named(self.sources, source, "source").score_with)
+        named(in_use, classifier, f"classifier for source {source} named")
+        prepared = self.prepare(classifier)
+        settings = cast(scoring.PrepareJob, prepared.job).settings
+        # They load the model too, so Snakemake must make it again if it was deleted.
+        return {"settings": settings, "prepared": prepared.outputs[0], "source": source}, prepared, prepared.inputs[:-1]
+
+    def _screen_of(self, classifier: str) -> Screen:
+        screens = {name: each.screen for name, each in self.classifiers.items() if each.screen}
+        return cast(Screen, named(screens, classifier, "classifier with a screen named"))
+
+    @remembered
+    def screen_sample(self, source: str, classifier: str) -> Step:
+        planned, size = named(self.plan.sources, source, "source"), self._screen_of(classifier).sample
+        # A trial under a small `limit` must not leave its few pages to the full run.
+        size = min(size, planned.given.limit or size)
+        job = ScreenSampleJob(source=source, classifier=classifier, reading=planned.reading, size=size)
+        return make_step(job, [layout.SCREEN_SAMPLE.format(source=source, classifier=classifier, key="{key}")])
+
+    @remembered
+    def screen(self, source: str, classifier: str) -> Step:
+        (fields, prepared, model), sample = self._scoring(source, classifier), self.screen_sample(source, classifier)
+        job = ScreenJob(sample=sample.outputs[0], screen=self._screen_of(classifier), **fields)
+        step = make_step(
+            job, [layout.SCREEN.format(source=source, classifier=classifier, key="{key}")], prepared, sample
+        )
+        step.inputs += model
+        return step
+
+    def top_of_all(self, source: str, classifier: str) -> float:
+        """The largest `top` that ranks all rows of a source by this classifier, or 0."""
+        found = [each[source] for each in self.plan.selections.values() if source in each]
+        return max((s.top for s in found if s.top and not s.keep and s.classifiers[0] == classifier), default=0)
+
     @remembered
     def score(self, source: str, classifier: str, shard: str) -> Step:
-        planned, prepared = self._shard(source, shard), self.prepare(classifier)
-        named(dict.fromkeys(self.sources[source].score_with), classifier, f"classifier for source {source} named")
+        planned, (fields, prepared, model) = self._shard(source, shard), self._scoring(source, classifier)
+        screen = [self.screen(source, classifier)] if self.classifiers[classifier].screen else []
         job = scoring.ScoreJob(
-            settings=cast(scoring.PrepareJob, prepared.job).settings,
-            prepared=prepared.outputs[0],
-            source=source,
+            screen=screen[0].outputs[0] if screen else None,
             reading=self.plan.sources[source].reading,
             shard=planned.ref,
+            **fields,
         )
         output = layout.SCORED.format(source=source, classifier=classifier, shard=shard)
-        step = make_step(job, [output], prepared, *self._files(source, planned), receipt=output)
-        # The job loads the model too, so Snakemake must make it again if it was deleted.
-        step.inputs += prepared.inputs[:-1]
+        step = make_step(job, [output], prepared, *screen, *self._files(source, planned), receipt=output)
+        step.inputs += model
         return step
+
+    @remembered
+    def audit(self, source: str, classifier: str) -> Step:
+        self.screen(source, classifier)
+        job = AuditJob(source=source, classifier=classifier, shards=self.lists[source])
+        output = layout.AUDIT.format(source=source, classifier=classifier)
+        scored = (self.score(source, classifier, shard) for shard in self.positions[source])
+        return make_step(job, [output], *scored, receipt=output)
 
     @remembered
     def top(self, dataset: str, source: str) -> Step:
@@ -232,7 +276,7 @@ class Steps:
         return make_step(job, [layout.ENCODING.format(dataset=dataset, key="{key}")], *upstream)
 
     def documents_for(self, dataset: str) -> dict[str, Sample]:
-        return {source: self._sample_of(source) for source in named(self.plan.selections, dataset, "dataset")}
+        return {source: self.sample_of(source) for source in named(self.plan.selections, dataset, "dataset")}
 
     @remembered
     def pack(self, dataset: str, source: str, shard: str) -> Step:

@@ -7,6 +7,7 @@ from tokenmill import layout
 from tokenmill.errors import UserError
 from tokenmill.keep.kept import KeptAccounts
 from tokenmill.pack.manifest import Manifest
+from tokenmill.score.screen.audit import Audit
 from tokenmill.stored import read_json
 from tokenmill.train.job import REPORT_FILE, REPORT_VERSION
 from tokenmill.workflow.receipts import is_current
@@ -16,9 +17,18 @@ from tokenmill.workflow.steps import Steps
 def summarise(steps: Steps) -> Iterator[str]:
     packed = steps.plan.tokenizers
     datasets = {name: steps.index(name) if name in packed else steps.count(name) for name in steps.datasets}
-    for step in [*datasets.values(), *map(steps.train, steps.models), *map(steps.export, steps.models)]:
+    scored = [(source.name, name) for source in steps.sources.values() for name in source.score_with]
+    audits = {pair: steps.audit(*pair) for pair in scored if steps.classifiers[pair[1]].screen}
+    for step in [
+        *audits.values(),
+        *datasets.values(),
+        *map(steps.train, steps.models),
+        *map(steps.export, steps.models),
+    ]:
         if not is_current(step):
             raise UserError(f"{step.receipt} is missing, or was made with other settings. Run Snakemake first.")
+    for (source, classifier), step in audits.items():
+        yield f"The screen of {classifier} on {source}: {Audit.load(Path(step.outputs[0]))}"
     for dataset, step in datasets.items():
         path = Path(step.outputs[0])
         made = Manifest.load(path.parent) if dataset in packed else KeptAccounts.load(path)

@@ -44,13 +44,23 @@ class Targets:
             layout.SCORED.format(source=source, classifier=classifier, shard=shard)
             for source, classifier in self._scored
             for shard in self._steps.positions[source]
-        ] + self._retire()
+        ] + [*self._audits(self._scored), *self._retire()]
 
     def keep(self) -> list[str]:
-        return self._with_shards(map(self._steps.count, self._steps.datasets)) + self._retire()
+        datasets = self._steps.datasets
+        return self._with_shards(map(self._steps.count, datasets)) + self._audits_for(datasets) + self._retire()
 
     def pack(self) -> list[str]:
-        return self._with_shards(map(self._steps.index, self._steps.plan.tokenizers))
+        datasets = self._steps.plan.tokenizers
+        return self._with_shards(map(self._steps.index, datasets)) + self._audits_for(datasets)
+
+    def _audits(self, scored: Iterable[tuple[str, str]]) -> list[str]:
+        return [self._steps.audit(*pair).outputs[0] for pair in scored if self._steps.classifiers[pair[1]].screen]
+
+    def _audits_for(self, datasets: Iterable[str]) -> list[str]:
+        """Whoever uses screened scores learns what the screen cost."""
+        selections = [each for name in datasets for each in self._steps.plan.selections[name].values()]
+        return self._audits((each.source, classifier) for each in selections for classifier in each.classifiers)
 
     def _with_shards(self, steps: Iterable[Step]) -> list[str]:
         # Snakemake makes a deleted file again only if a target or a job that will run asks for it.
@@ -58,10 +68,14 @@ class Targets:
         return [path for step in steps for path in step.inputs + step.outputs if path.startswith(results)]
 
     def train(self) -> list[str]:
-        return [layout.CHECKPOINT.format(model=model) for model in self._steps.models]
+        return self._each_model(layout.CHECKPOINT)
 
     def export(self) -> list[str]:
-        return [layout.MODEL.format(model=model) for model in self._steps.models]
+        return self._each_model(layout.MODEL)
+
+    def _each_model(self, pattern: str) -> list[str]:
+        models = self._steps.models
+        return [pattern.format(model=name) for name in models] + self._audits_for(m.dataset for m in models.values())
 
     def all(self) -> list[str]:
         classifiers = [layout.CLASSIFIER.format(classifier=name) for name in self._steps.plan.labels]

@@ -11,11 +11,11 @@ from tokenmill.classifier.pages import Page, pad
 
 
 class Padded:
-    def __init__(self, opened: Opened, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, opened: Opened, device: torch.device, dtype: torch.dtype, budget: int) -> None:
         # The opened model stays as it is, in fp32 on the CPU: it is the gate's reference.
         unchanged = dtype == torch.float32 and device.type == "cpu"
         self.model = opened.model if unchanged else copy.deepcopy(opened.model).to(device)
-        self.device = device
+        self.device, self.budget = device, budget
         # Decoders find a page's last token by the id in their config.
         pad_id = getattr(opened.model.config, "pad_token_id", None)
         self.pad_id = (opened.tokenizer.pad_token_id or 0) if pad_id is None else pad_id

@@ -1,0 +1,83 @@
+"""What the scoring benchmarks share: a stand-in model, and the workflow's real jobs, run in a scratch folder."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, cast
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+import transformers
+
+from tokenmill import hardware
+from tokenmill.config.load import validate
+from tokenmill.read.documents import Documents
+from tokenmill.read.shard import ShardReader
+from tokenmill.score.job import ScoreJob
+from tokenmill.score.prepare import load_prepared, open_with
+from tokenmill.score.scorer import Scorer
+from tokenmill.score.shard import write_scored
+from tokenmill.workflow.plan import make_plan
+from tokenmill.workflow.step import Step
+from tokenmill.workflow.steps import Steps
+
+SCRIPTS = Path(__file__).absolute().parent.parent / "scripts"
+# A child starts with its parent's peak memory, so a small process stands between the two.
+_MEASURED = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[None]:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    print(f"{os.cpu_count()} cores; {hardware.describe(hardware.best_device())}")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        yield
+
+
+def plan(path: Path, classifiers: dict[str, dict[str, Any]]) -> Steps:
+    """Plan the scoring of a file as one shard of source `pages`."""
+    source = {"name": "pages", "path": str(path), "shard_size": "1TB", "score_with": [*classifiers]}
+    named = [{"name": name} | settings for name, settings in classifiers.items()]
+    return Steps(make_plan(validate({"sources": [source], "classifiers": named}), "the benchmark"))
+
+
+def run_script(name: str, step: Step, *options: str) -> tuple[float, float]:
+    """Return the seconds and peak GB of a job in a process of its own."""
+    command = [sys.executable, str(SCRIPTS / f"{name}.py"), "--job", step.job.param, *options]
+    started = time.perf_counter()
+    kilobytes = subprocess.check_output(
+        [sys.executable, "-c", _MEASURED, *command, "--threads", str(torch.get_num_threads())]
+    )
+    return time.perf_counter() - started, int(kilobytes) * 1024 / 1e9
+
+
+def prepare(steps: Steps, classifier: str) -> tuple[float, float]:
+    run_script("sample", steps.sample(classifier), "--pages", steps.pages_for(classifier).model_dump_json())
+    return run_script("prepare", steps.prepare(classifier))
+
+
+def score_step(steps: Steps, classifier: str) -> Step:
+    return steps.score("pages", classifier, *steps.positions["pages"])
+
+
+def load(step: Step) -> Scorer:
+    job = cast(ScoreJob, step.job)
+    return load_prepared(job.settings, *open_with(job.settings), job.prepared)
+
+
+def score_with(scorer: Scorer, step: Step) -> pa.Table:
+    """Do all of a score job but load the model."""
+    job, target = cast(ScoreJob, step.job), Path(step.outputs[0])
+    reader = ShardReader(job.source, job.shard.pieces())
+    write_scored(reader, reader.check(Documents(job.reading)), scorer, target, job)
+    return pq.read_table(target, columns=["score"])

@@ -1,0 +1,1 @@
+"""`tokenmill classify`: a classifier's verdict on a few texts, with no config."""

@@ -1,0 +1,150 @@
+"""BERT and its kin with no wasted arithmetic, written once for all back ends.
+
+The pages of a batch lie end to end in one matrix, so nothing is spent on padding. A stock head reads only each page's
+first token, so the last layer is computed for that token alone, which saves a twelfth of BERT-base.
+"""
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tokenmill.classifier.head import EncoderWithHead
+from tokenmill.classifier.pages import Page
+
+_BERT_PARTS = (
+    *("attention.self.query", "attention.self.key", "attention.self.value", "attention.output.dense"),
+    *("attention.output.LayerNorm", "intermediate.dense", "intermediate.intermediate_act_fn", "output.dense"),
+    "output.LayerNorm",
+)
+_DISTILBERT_PARTS = (
+    *("attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin"),
+    *("sa_layer_norm", "ffn.lin1", "ffn.activation", "ffn.lin2"),
+    "output_layer_norm",
+)
+FAMILY = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra")
+
+
+class Layout(Protocol):
+    """Where the pages lie among the rows of a matrix of tokens."""
+
+    def attend(self, qkv: Tensor) -> Tensor:
+        """From (tokens, 3, heads, size) to (tokens, heads * size)."""
+
+    def firsts(self, x: Tensor) -> Tensor:
+        """Each page's first row."""
+
+    def means(self, x: Tensor) -> Tensor:
+        """Each page's mean row."""
+
+    def probe(self, probes: Tensor, x: Tensor) -> Tensor:
+        """For each of a page's (heads, width) probes, the mean of its rows under the softmax of their products."""
+
+
+def is_bert(model: Any) -> bool:
+    return model.config.model_type in FAMILY and not getattr(model.config, "is_decoder", False)
+
+
+def _linear(dtype: torch.dtype, *parts: nn.Linear) -> nn.Linear:
+    """Several layers as one. A single one in fp32 shares its weights."""
+    joined = nn.Linear(parts[0].in_features, sum(part.out_features for part in parts), device="meta")
+    for name in ("weight", "bias"):
+        tensors = [getattr(part, name) for part in parts]
+        tensor = torch.cat(tensors) if len(tensors) > 1 else tensors[0]
+        setattr(joined, name, nn.Parameter(tensor.to(dtype), requires_grad=False))
+    return joined
+
+
+class _Block(nn.Module):
+    """A layer whose matrix products run in `dtype`. Sums and norms stay in fp32, which costs little."""
+
+    def __init__(self, parts: Sequence[Any], heads: int, dtype: torch.dtype) -> None:
+        super().__init__()
+        query, key, value, out, self.middle_norm, up, self.activation, down, self.end_norm = parts
+        self.heads, self.size, self.dtype = heads, query.out_features // heads, dtype
+        self.qkv = _linear(dtype, query, key, value)
+        self.out, self.up, self.down = (_linear(dtype, each) for each in (out, up, down))
+
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        return self._rest(x, layout.attend(self.qkv(x.to(self.dtype)).view(-1, 3, self.heads, self.size)))
+
+    def _rest(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = self.middle_norm(x + self.out(attended))
+        return self.end_norm(x + self.down(self.activation(self.up(x.to(self.dtype)))))
+
+
+class _FirstTokenBlock(_Block):
+    """With a single query, keys and values need not be projected for every token.
+
+    The query is projected back through the key matrix, and the value matrix is applied after averaging. The key bias
+    cancels in the softmax.
+    """
+
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        query, key, value = self.qkv.weight.view(3, self.heads, self.size, -1)
+        query_bias, _, value_bias = self.qkv.bias.view(3, -1)
+        firsts = layout.firsts(x)
+        queries = nn.functional.linear(firsts, query.flatten(0, 1), query_bias) * self.size**-0.5
+        probes = queries.view(-1, self.heads, self.size).transpose(0, 1) @ key
+        means = layout.probe(probes.transpose(0, 1), x)
+        attended = means.transpose(0, 1) @ value.transpose(1, 2)
+        return self._rest(firsts, attended.transpose(0, 1).flatten(1) + value_bias)
+
+
+class Body(nn.Module):
+    """From tokens to what the head reads of each page: its first token, or for a head of ours each layer's mean."""
+
+    def __init__(self, model: Any, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        base, self.pools_means = model.base_model, isinstance(model, EncoderWithHead)
+        tables = base.embeddings
+        self.words, self.places, self.norm = tables.word_embeddings, tables.position_embeddings, tables.LayerNorm
+        self.types = getattr(tables, "token_type_embeddings", None)
+        # ELECTRA's embeddings may be narrower than its layers.
+        self.widen = getattr(base, "embeddings_project", nn.Identity())
+        if model.config.model_type == "distilbert":
+            layers = list(map(attrgetter(*_DISTILBERT_PARTS), base.transformer.layer))
+        else:
+            layers = list(map(attrgetter(*_BERT_PARTS), base.encoder.layer))
+        heads = model.config.num_attention_heads
+        last = [] if self.pools_means else [_FirstTokenBlock(layers.pop(), heads, torch.float32)]
+        self.blocks = nn.ModuleList([*(_Block(parts, heads, dtype) for parts in layers), *last])
+
+    def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
+        """`tokens` is as `lay_out` gives it."""
+        x = self.words(tokens[0]) + self.places(tokens[1])
+        x = self.widen(self.norm(x if self.types is None else x + self.types(tokens[2])))
+        means = []
+        for block in self.blocks:
+            if self.pools_means:
+                means.append(layout.means(x))
+            x = block(x, layout)
+        return torch.cat([*means, layout.means(x)], dim=1) if self.pools_means else x
+
+
+def lay_out(model: Any, pages: Sequence[Page]) -> np.ndarray:
+    """Return three rows: the ids, positions and types of the pages' tokens, end to end."""
+    padding = model.base_model.embeddings.position_embeddings.padding_idx
+    tokens, start = np.zeros((3, sum(len(page.ids) for page in pages)), np.int64), 0
+    for page in pages:
+        ids, positions, types = tokens[:, start : (start := start + len(page.ids))]
+        ids[:] = page.ids
+        # RoBERTa and its kin count from after their padding id, and pass over a `<pad>` that the text spells.
+        positions[:] = np.arange(len(ids)) if padding is None else (real := ids != padding).cumsum() * real + padding
+        if page.types is not None:
+            types[:] = page.types
+    return tokens
+
+
+def head_of(model: Any) -> Callable[[Tensor], Tensor]:
+    """Return the way from the body's output to the logits. All back ends run it in torch, in fp32."""
+    if isinstance(model, EncoderWithHead):
+        return lambda pooled: model.head(pooled)[:, None]
+    if model.config.model_type == "bert":
+        return lambda first: model.classifier(model.bert.pooler(first[:, None]))
+    if model.config.model_type == "distilbert":
+        return lambda first: model.classifier(model.pre_classifier(first).relu())
+    return lambda first: model.classifier(first[:, None])

@@ -1,0 +1,1 @@
+"""Skipping the pages that will plainly score low, and finding out what that cost."""

@@ -1,0 +1,89 @@
+"""The recall that a screen reached, from the rows that it would have skipped but that were scored at random."""
+
+from pathlib import Path
+from typing import Self
+
+import pyarrow.parquet as pq
+
+from tokenmill import layout
+from tokenmill.job import Frozen
+from tokenmill.plan.shards import load_list
+from tokenmill.progress import log
+from tokenmill.read.tables import table_errors
+from tokenmill.score.job import SCORED_VERSION
+from tokenmill.score.screen.job import AuditJob
+from tokenmill.stored import parquet_notes, read_json, write_json
+
+VERSION = 1
+COUNTS = ("passed", "passed_high", "audited", "audited_high", "skipped")
+
+
+def share_between(found: int, tried: int) -> tuple[float, float]:
+    """Return the exact (Clopper-Pearson) 95% interval of a share."""
+    from scipy.stats import binomtest
+
+    if not tried:
+        return 0.0, 1.0
+    low, high = binomtest(found, tried).proportion_ci()
+    return float(low), float(high)
+
+
+class Audit(Frozen):
+    version: int = VERSION
+    made_by: str
+    below: float
+    recall_asked: float
+    # Rows by their fate. The `high` ones among them scored `below` or more.
+    passed: int
+    passed_high: int
+    audited: int
+    audited_high: int
+    skipped: int
+    # Of all rows that would score `below` or more, the share that has a score. None if there is no telling.
+    recall: float | None
+    interval: tuple[float, float] | None
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls.model_validate(read_json(path, VERSION))
+
+    def __str__(self) -> str:
+        skipped = f"skipped {self.skipped:,} of {self.passed + self.audited + self.skipped:,} rows"
+        if self.recall is None or self.interval is None:
+            why = "no row was audited" if not self.audited else f"no scored row reached {self.below:g}"
+            return f"{skipped}; its recall is unknown, as {why}"
+        return (
+            f"{skipped}; recall {self.recall:.1%} (95% interval {self.interval[0]:.1%} to {self.interval[1]:.1%}), as "
+            f"{self.audited_high:,} of {self.audited:,} audited rows reached {self.below:g}"
+        )
+
+
+def recall_of(counts: dict[str, int]) -> tuple[float | None, tuple[float, float] | None]:
+    found, skipped = counts["passed_high"] + counts["audited_high"], counts["skipped"]
+    if not found or (skipped and not counts["audited"]):
+        return None, None
+    shares = (
+        counts["audited_high"] / max(1, counts["audited"]),
+        *share_between(counts["audited_high"], counts["audited"]),
+    )
+    likeliest, most, least = (found / (found + share * skipped) for share in shares)
+    return likeliest, (least, most)
+
+
+def audit_screen(job: AuditJob) -> None:
+    counts = dict.fromkeys(COUNTS, 0)
+    for shard in load_list(job.shards):
+        path = layout.path(layout.SCORED, source=job.source, classifier=job.classifier, shard=shard.name)
+        with table_errors(path):
+            notes = parquet_notes(pq.read_metadata(path).metadata, path, SCORED_VERSION)["screen"]
+        counts = {key: count + notes[key] for key, count in counts.items()}
+    recall, interval = recall_of(counts)
+    asked = {"below": notes["below"], "recall_asked": notes["recall"]}
+    audit = Audit(made_by=job.digest, recall=recall, interval=interval, **asked, **counts)
+    write_json(layout.path(layout.AUDIT, source=job.source, classifier=job.classifier), audit.model_dump())
+    log.info(str(audit))
+    if interval and interval[1] < audit.recall_asked:
+        log.warning(
+            f"warning: the screen falls short of the recall of {audit.recall_asked:g} that was asked for. Its sample "
+            "is unlike the source as it is now: raise `screen.sample` to draw a new one, or remove `screen`."
+        )

@@ -1,0 +1,50 @@
+"""What a screen, its sample and its audit depend on."""
+
+from tokenmill.config.schema import Screen
+from tokenmill.job import Job
+from tokenmill.read.documents import Reading
+from tokenmill.score.job import Settings
+
+
+class ScreenSampleJob(Job):
+    """Freeze the pages to which a screen is fitted. A changed shard does not make it run again."""
+
+    version: int = 1
+    source: str
+    classifier: str
+    reading: Reading
+    size: int
+
+    @property
+    def title(self) -> str:
+        return f"sample {self.source}/{self.classifier}"
+
+
+class ScreenJob(Job):
+    """Fit a cheap model to a classifier's scores on a sample, and choose its cut."""
+
+    version: int = 1
+    settings: Settings
+    # The preparing job's folder, and the sample's file.
+    prepared: str
+    sample: str
+    source: str
+    screen: Screen
+
+    @property
+    def title(self) -> str:
+        return f"screen {self.source}/{self.settings.classifier}"
+
+
+class AuditJob(Job):
+    """Estimate the recall that a screen reached on a whole source."""
+
+    version: int = 1
+    source: str
+    classifier: str
+    # The plan entry that lists the source's shards.
+    shards: str
+
+    @property
+    def title(self) -> str:
+        return f"audit {self.source}/{self.classifier}"
