@@ -1,4 +1,5 @@
 import logging
+import os
 import threading
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import torch
 
 from tests import tiny
 from tests.hub import Hub
+
+# A GPU that a test claimed in this process would never come free for the jobs that the next test starts.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,6 @@ import argparse
 import re
 import signal
 from collections.abc import Sequence
-from typing import Any
 
 from tokenmill import __version__, layout
 from tokenmill.errors import UserError
@@ -58,22 +57,10 @@ def _add_classify(classify: argparse.ArgumentParser) -> None:
     classify.set_defaults(run=_classify)
 
 
-class _Command(argparse.ArgumentParser):
-    """Lets options stand between a model and its texts, which a sub-command otherwise cannot."""
-
-    _is_parsing = False
-
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        if self._is_parsing or "--" in args:
-            return super().parse_known_args(args, namespace)
-        self._is_parsing = True
-        return self.parse_known_intermixed_args(args, namespace)
-
-
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="tokenmill", description="Tools beside the tokenmill workflow.")
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_Command)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     summary = "score texts with a classifier"
     _add_classify(commands.add_parser("classify", help=summary, description=summary))
@@ -86,7 +73,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     inspect.add_argument("--json", action="store_true", help="print JSON")
     inspect.set_defaults(run=_inspect)
 
-    arguments = parser.parse_args(argv)
+    # A sub-command leaves over the texts that follow an option.
+    arguments, left_over = parser.parse_known_args(argv)
+    rest = argparse.ArgumentParser(prog=parser.prog, usage="%(prog)s COMMAND --help")
+    if "texts" in arguments:
+        rest.add_argument("texts", nargs="*", action="extend")
+    rest.parse_args(left_over, arguments)
     if argv is None:
         # End quietly when the output goes to `head`.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)

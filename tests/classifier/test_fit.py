@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from scipy.stats import spearmanr
 
 from tests.drive import files_under, read_folder, run
 from tests.tiny import PAGES, ROOT, TEXTS, save_classifier, write_jsonl
+from tokenmill.classifier.card import card_text, measure
 from tokenmill.classifier.fit import fit_head
 from tokenmill.errors import UserError
 
@@ -31,18 +33,11 @@ def test_the_saved_folder_is_the_frozen_encoder_and_a_head_that_gives_the_scores
     saved, original = load_file(folder / "model.safetensors"), load_file("encoder/model.safetensors")
     assert all(np.array_equal(saved[key], original[key]) for key in original if not key.startswith("pooler"))
 
-    encoder, tokenizer = (
-        transformers.AutoModel.from_pretrained(folder),
-        transformers.AutoTokenizer.from_pretrained(folder),
-    )
-    head, expected = load_file(folder / "head.safetensors"), []
-    for text in TEXTS:
-        with torch.no_grad():
-            inputs = tokenizer(text, truncation=True, max_length=64, return_tensors="pt")
-            layers = encoder(**inputs, output_hidden_states=True).hidden_states
-        raw = (torch.cat([layer[0].mean(0) for layer in layers]).numpy() - head["mean"]) @ head["weight"] + head["bias"]
-        beyond = raw - np.clip(raw, head["raw"][0], head["raw"][-1])
-        expected.append(np.interp(raw, head["raw"], head["calibrated"]) + beyond)
+    # The card's own code, which uses stock libraries alone.
+    (code,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.S)
+    assert "tokenmill" not in code
+    exec(code, names := {})
+    expected = list(map(names["score"], TEXTS))
     scores = [row["score"] for row in read_folder("results/scored/web/mine")]
     assert scores == pytest.approx(expected, abs=1e-3)
 
@@ -53,13 +48,29 @@ def test_the_saved_folder_is_the_frozen_encoder_and_a_head_that_gives_the_scores
 
 def test_unseen_rows_are_ranked_and_pass_each_threshold_about_as_often_as_the_labels():
     rng = np.random.default_rng(0)
-    features = rng.normal(size=(60_000, 30)).astype(np.float32)
-    labels = np.digitize(features[:, :3].sum(axis=1) + rng.normal(size=60_000) * 1.5, [-2, 1, 3, 4.5])
-    head, _ = fit_head(features[:20_000], labels[:20_000].astype(float))
-    scores = head(torch.from_numpy(features[20_000:])).numpy()
-    assert spearmanr(scores, labels[20_000:]).statistic > 0.65
+    features = rng.normal(size=(24_000, 30)).astype(np.float32)
+    labels = np.digitize(features[:, :3].sum(axis=1) + rng.normal(size=24_000) * 1.5, [-2, 1, 3, 4.5])
+    head, _ = fit_head(features[:6_000], labels[:6_000].astype(float))
+    scores = head(torch.from_numpy(features[6_000:])).numpy()
+    assert spearmanr(scores, labels[6_000:]).statistic > 0.65
     for grade in (1, 2, 3, 4):
-        assert (scores.round() >= grade).mean() == pytest.approx((labels[:20_000] >= grade).mean(), rel=0.15)
+        assert (scores.round() >= grade).mean() == pytest.approx((labels[:6_000] >= grade).mean(), rel=0.15)
+
+
+def test_the_head_learns_what_no_straight_line_can():
+    features = np.random.default_rng(0).normal(size=(1000, 4)).astype(np.float32)
+    labels = np.digitize(abs(features[:, 0]), [0.3, 0.7, 1.2]).astype(float)
+    head, _ = fit_head(features[:500], labels[:500])
+    assert spearmanr(head(torch.from_numpy(features[500:])), labels[500:]).statistic > 0.8
+
+
+def test_the_card_has_spearman_f1_at_each_threshold_and_a_confusion_matrix():
+    held_out = measure(np.array([-0.3, 1.2, 2.6, 2.4, 3.4, 2.9]), np.array([0.0, 1, 2, 3, 3, 4]))
+    assert held_out["confusion"][2:5] == [[0, 0, 0, 1, 0, 0], [0, 0, 1, 1, 0, 0], [0, 0, 0, 1, 0, 0]]
+    assert [row["f1"] for row in held_out["thresholds"].values()] == pytest.approx([1, 1, 2 / 3, 0, None])
+    card = card_text("mine", "here", {"held_out": held_out, "encoder": None, "texts": 6, "max_length": 9})
+    assert "Spearman: **0.812**" in card
+    assert "| 3 | 0.67 | 0.67 | 0.67 | 50.0% | 50.0% |" in card and "| 3 | 0 | 0 | 1 | 1 | 0 | 0 |" in card
 
 
 def test_the_reported_spearman_is_not_flattered_by_overfitting():

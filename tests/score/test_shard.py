@@ -1,4 +1,3 @@
-import json
 import shutil
 import threading
 from pathlib import Path
@@ -12,29 +11,11 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from tests.drive import files_under, read_folder, run
+from tests.score.scoring import SCORED, config, notes, scores
 from tests.tiny import PAGES, TEXTS, plain_logits, save_classifier, write_jsonl
-from tokenmill import hardware
 from tokenmill.errors import UserError
-from tokenmill.score import gate, shard, unpadded
+from tokenmill.score import shard
 from tokenmill.score.outputs import Outputs
-
-SCORED = "results/scored/web/edu"
-
-
-def config(model, rows=PAGES, shard_size="1MB", **classifier):
-    write_jsonl("pages.jsonl", rows)
-    return {
-        "sources": [{"name": "web", "path": "pages.jsonl", "shard_size": shard_size, "score_with": ["edu"]}],
-        "classifiers": [{"name": "edu", "model": model, "precision": "fp32"} | classifier],
-    }
-
-
-def notes():
-    return [json.loads(pq.read_metadata(path).metadata[b"tokenmill"]) for path in sorted(Path(SCORED).iterdir())]
-
-
-def scores():
-    return np.array([row["score"] for row in read_folder(SCORED)])
 
 
 def test_every_row_is_scored_once_in_source_order_as_plain_transformers_would(bert, monkeypatch):
@@ -54,37 +35,6 @@ def test_every_row_is_scored_once_in_source_order_as_plain_transformers_would(be
 def test_int_score_is_clamped_and_rounded_half_to_even():
     columns = Outputs([]).columns(np.array([[-1], [0.5], [1.5], [2.5], [2.51], [3.5], [9]], np.float32))
     assert columns["int_score"].to_pylist() == [0, 0, 2, 2, 3, 4, 5]
-
-
-@pytest.mark.parametrize(
-    ("model_type", "settings", "method", "limit"),
-    [
-        ("bert", {"num_hidden_layers": 1}, "unpadded", 128),
-        ("distilbert", {}, "padded", 128),
-        ("roberta", {"type_vocab_size": 2}, "padded", 127),
-        ("deberta-v2", {"pooler_hidden_size": 32}, "padded", 128),
-        ("llama", {}, "padded", 128),
-        ("gpt2", {"pad_token_id": None}, "single", 128),
-        # Its convolutions read the padding, so only the gate can tell that it must not be batched.
-        ("fnet", {}, "single", 128),
-    ],
-)
-def test_other_architectures_score_as_plain_transformers_would(model_type, settings, method, limit):
-    save_classifier("model", model_type, **settings)
-    run(config("model", PAGES[:40]))
-    expected = plain_logits("model", TEXTS[:40], limit)[:, 0].numpy()
-    assert np.abs(scores() - expected).max() < 0.01 * expected.std()
-    assert notes()[0]["choice"]["method"] == method
-
-
-@pytest.mark.parametrize("model_type", ["bert", "distilbert", "roberta", "llama"])
-def test_in_bf16_the_head_stays_in_fp32(model_type, monkeypatch):
-    monkeypatch.setattr(gate, "TOLERANCE", 0.3)
-    save_classifier("model", model_type)
-    run(config("model", PAGES[:40], precision="bf16", max_length=100))
-    found, expected = torch.tensor(scores()).float(), plain_logits("model", TEXTS[:40], 100)[:, 0]
-    assert 1e-4 < (found - expected).abs().mean() / expected.std() < 0.3
-    assert (found.bfloat16().float() != found).float().mean() > 0.9
 
 
 @pytest.mark.parametrize(("positive", "index"), [(None, 2), ("very bad", 0)])
@@ -135,56 +85,6 @@ def test_the_next_window_is_tokenized_while_the_model_works():
     assert next(ahead) == "first"
     assert second_made.wait(30)
     assert list(ahead) == ["second"]
-
-
-@pytest.mark.parametrize(("in_hardware", "first"), [(True, "bf16"), (False, "fp32")])
-def test_auto_tries_bf16_only_where_the_hardware_has_it_and_only_keeps_it_past_the_gate(
-    bert, monkeypatch, in_hardware, first
-):
-    monkeypatch.setattr(hardware, "has_bf16", lambda _: in_hardware)
-    monkeypatch.setattr(gate, "TOLERANCE", 1e-4)
-    run(config(bert, precision="auto"), only=["sample", "prepare"])
-    record = json.loads(next(Path("results/prepared/edu").glob("choice-*")).read_text())
-    assert (record["gate"]["trials"][0]["precision"], record["choice"]["precision"]) == (first, "fp32")
-
-
-def test_a_job_on_other_hardware_than_was_prepared_checks_again_and_says_so(bert, monkeypatch, messages):
-    monkeypatch.setattr(gate, "TOLERANCE", 1)
-    monkeypatch.setattr(hardware, "has_bf16", lambda _: True)
-    run(config(bert, precision="auto"), only=["sample", "prepare"])
-    monkeypatch.setattr(hardware, "has_bf16", lambda _: False)
-    run(config(bert, precision="auto"), only=["score"])
-    assert notes()[0]["choice"]["precision"] == "fp32"
-    assert "Checking again" in messages.text
-
-
-def test_the_gate_refuses_a_fast_path_that_is_wrong(bert, monkeypatch):
-    monkeypatch.setattr(unpadded, "_first_tokens", lambda layer, pages: torch.stack([page[0] for page in pages]))
-    with pytest.raises(UserError, match="fails the gate"):
-        run(config(bert))
-    assert files_under("results") == ["results/prepared/edu/sample.json"]
-
-
-def test_the_gate_tries_padding_even_when_every_sampled_page_is_full_length():
-    save_classifier("model", "fnet")
-    run(config("model", PAGES[:40], max_length=24))
-    assert notes()[0]["choice"]["method"] == "single"
-
-
-def test_auto_goes_on_to_fp32_when_torch_lacks_an_operation_in_bf16(monkeypatch):
-    monkeypatch.setattr(hardware, "has_bf16", lambda _: True)
-    save_classifier("model", "fnet")
-    run(config("model", PAGES[:9], precision="auto"))
-    assert notes()[0]["choice"]["precision"] == "fp32"
-
-
-def test_the_gates_sample_is_frozen_at_first_use(bert):
-    run(config(bert, PAGES[:5]), only=["sample", "prepare"])
-    (record,) = Path("results/prepared/edu").glob("choice-*")
-    first = record.read_text()
-    record.unlink()
-    run(config(bert, PAGES[5:]), only=["prepare"])
-    assert record.read_text() == first
 
 
 def test_a_stock_folder_reader_sees_every_shard_whatever_the_files_are_called(bert):

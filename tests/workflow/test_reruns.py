@@ -25,7 +25,7 @@ sources:
   - {{name: web, path: web.jsonl, shard_size: 60kB, score_with: [mine]}}
   - {{name: extra, path: extra.jsonl}}
 classifiers:
-  - {{name: mine, model: encoder, labels: {{path: labels.jsonl, score: grade}}}}
+  - {{name: mine, backend: torch, model: encoder, labels: {{path: labels.jsonl, score: grade}}}}
 datasets:
   - name: data
     tokenizer: tokenizer
@@ -172,6 +172,8 @@ SETTINGS = [
     ("Labels", "encoding", "cp1252", FROM_CLASSIFIER),
     *[("Classifier", "model", "copy", FROM_CLASSIFIER), ("Classifier", "max_length", 9, FROM_CLASSIFIER)],
     ("Classifier", "precision", "bf16", {"prepare"} | FROM_SCORE),
+    ("Classifier", "backend", "openvino", {"prepare"} | FROM_SCORE),
+    ("Classifier", "screen", {"below": 1}, {"screen_sample", "screen", "audit"} | FROM_SCORE),
     *[("Labels", "path", "copy.jsonl", FROM_CLASSIFIER), ("Labels", "text", "id", FROM_CLASSIFIER)],
     ("Labels", "score", "id", FROM_CLASSIFIER),
     *[("MixEntry", "keep", "grade > 1", {"top"} | FROM_PACK), ("MixEntry", "top", 0.5, {"top"} | FROM_PACK)],
@@ -236,7 +238,7 @@ def test_no_setting_is_missing_from_the_three_tests_above():
     sections = ("Source", "Labels", "Classifier", "MixEntry", "Dataset", "Train", "Model")
     keys = {(section, key) for section in sections for key in getattr(schema, section).model_fields}
     structure = {"name", "score_with", "labels", "source", "mix", "dataset", "train"}
-    one_meaning = {"backend", "optimizer"}
+    one_meaning = {"optimizer"}
     # These only choose files, which tests/fetch/test_data.py follows into the jobs.
     on_the_hub = {"hub", "subset", "files", "split", "revision"}
     # It needs a CSV file, and reaches jobs just as `encoding` does.

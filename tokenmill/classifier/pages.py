@@ -11,7 +11,7 @@ from tokenmill.errors import UserError
 from tokenmill.progress import Progress, log
 
 # On a CPU, larger batches fall out of the cache and get slower. A GPU needs large ones to be kept busy.
-TOKENS_A_BATCH = {"cpu": 2048, "cuda": 32768}
+TOKENS_A_BATCH = {"cpu": 1024, "cuda": 32768}
 
 
 @dataclass

@@ -31,8 +31,8 @@ FAMILY = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra"
 class Layout(Protocol):
     """Where the pages lie among the rows of a matrix of tokens."""
 
-    def attend(self, qkv: Tensor) -> Tensor:
-        """From (tokens, 3, heads, size) to (tokens, heads * size)."""
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """From three of (tokens, heads, size) to (tokens, heads * size). The query has been scaled."""
 
     def firsts(self, x: Tensor) -> Tensor:
         """Each page's first row."""
@@ -48,28 +48,33 @@ def is_bert(model: Any) -> bool:
     return model.config.model_type in FAMILY and not getattr(model.config, "is_decoder", False)
 
 
-def _linear(dtype: torch.dtype, *parts: nn.Linear) -> nn.Linear:
-    """Several layers as one. A single one in fp32 shares its weights."""
-    joined = nn.Linear(parts[0].in_features, sum(part.out_features for part in parts), device="meta")
-    for name in ("weight", "bias"):
-        tensors = [getattr(part, name) for part in parts]
-        tensor = torch.cat(tensors) if len(tensors) > 1 else tensors[0]
-        setattr(joined, name, nn.Parameter(tensor.to(dtype), requires_grad=False))
-    return joined
+def _linear(layer: nn.Linear, dtype: torch.dtype, factor: float = 1) -> nn.Linear:
+    """Return a copy of a layer, which shares its weights if they stay the same."""
+    copy = nn.Linear(layer.in_features, layer.out_features, device="meta")
+    for name, tensor in layer.named_parameters():
+        setattr(copy, name, nn.Parameter((tensor if factor == 1 else tensor * factor).to(dtype), requires_grad=False))
+    return copy
 
 
 class _Block(nn.Module):
     """A layer whose matrix products run in `dtype`. Sums and norms stay in fp32, which costs little."""
 
+    PRODUCTS = ("query", "key", "value", "out", "up", "down")
+
     def __init__(self, parts: Sequence[Any], heads: int, dtype: torch.dtype) -> None:
         super().__init__()
         query, key, value, out, self.middle_norm, up, self.activation, down, self.end_norm = parts
         self.heads, self.size, self.dtype = heads, query.out_features // heads, dtype
-        self.qkv = _linear(dtype, query, key, value)
-        self.out, self.up, self.down = (_linear(dtype, each) for each in (out, up, down))
+        self.query = _linear(query, dtype, self.size**-0.5)
+        # Joining the three into one product would gain less than splitting its result costs.
+        self.key, self.value, self.out, self.up, self.down = (
+            _linear(each, dtype) for each in (key, value, out, up, down)
+        )
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        return self._rest(x, layout.attend(self.qkv(x.to(self.dtype)).view(-1, 3, self.heads, self.size)))
+        lowered = x.to(self.dtype)
+        parts = (layer(lowered).view(-1, self.heads, self.size) for layer in (self.query, self.key, self.value))
+        return self._rest(x, layout.attend(*parts))
 
     def _rest(self, x: Tensor, attended: Tensor) -> Tensor:
         x = self.middle_norm(x + self.out(attended))
@@ -84,14 +89,12 @@ class _FirstTokenBlock(_Block):
     """
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        query, key, value = self.qkv.weight.view(3, self.heads, self.size, -1)
-        query_bias, _, value_bias = self.qkv.bias.view(3, -1)
+        key, value = (layer.weight.view(self.heads, self.size, -1) for layer in (self.key, self.value))
         firsts = layout.firsts(x)
-        queries = nn.functional.linear(firsts, query.flatten(0, 1), query_bias) * self.size**-0.5
-        probes = queries.view(-1, self.heads, self.size).transpose(0, 1) @ key
+        probes = self.query(firsts).view(-1, self.heads, self.size).transpose(0, 1) @ key
         means = layout.probe(probes.transpose(0, 1), x)
         attended = means.transpose(0, 1) @ value.transpose(1, 2)
-        return self._rest(firsts, attended.transpose(0, 1).flatten(1) + value_bias)
+        return self._rest(firsts, attended.transpose(0, 1).flatten(1) + self.value.bias)
 
 
 class Body(nn.Module):
@@ -111,7 +114,9 @@ class Body(nn.Module):
             layers = list(map(attrgetter(*_BERT_PARTS), base.encoder.layer))
         heads = model.config.num_attention_heads
         last = [] if self.pools_means else [_FirstTokenBlock(layers.pop(), heads, torch.float32)]
-        self.blocks = nn.ModuleList([*(_Block(parts, heads, dtype) for parts in layers), *last])
+        # Those that work on every token, and so are worth a back end's tuning.
+        self.full_blocks = [_Block(parts, heads, dtype) for parts in layers]
+        self.blocks = nn.ModuleList([*self.full_blocks, *last])
 
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
         """`tokens` is as `lay_out` gives it."""

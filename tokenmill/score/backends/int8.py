@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from tokenmill.score.bert import Body
 
 GROUP = 32
-_LAYERS = ("qkv", "out", "up", "down")
 _TINY = 1e-6
 
 
@@ -46,9 +45,7 @@ class _Int8Linear(nn.Module):
 
 def quantize(body: Body, run_pages: Callable[[], object], by_token: bool) -> None:
     """Replace the body's large layers, having watched their inputs during `run_pages`."""
-    # A last block for the first token alone costs next to nothing.
-    blocks = body.blocks if body.pools_means else body.blocks[:-1]
-    layers = {getattr(block, name): (block, name) for block in blocks for name in _LAYERS}
+    layers = {getattr(block, name): (block, name) for block in body.full_blocks for name in block.PRODUCTS}
     seen = defaultdict(list)
 
     def watch(layer: nn.Module, inputs: tuple[Tensor]) -> None:

@@ -6,6 +6,7 @@ A page runs alone, padded to the next of them. That suits one short text at a ti
 import tempfile
 import warnings
 from collections.abc import Sequence
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,17 @@ from tokenmill.classifier.pages import TOKENS_A_BATCH, Forward, Page
 from tokenmill.score.bert import Body, head_of, lay_out
 from tokenmill.score.choice import Choice
 
-VERSION = str(iree.runtime.version.VERSION)
+VERSION = metadata.version("iree-base-runtime")
 _FILE = "iree.vmfb"
 _SHORTEST = 16
 _FLAGS = [
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
+    # These three halve the latency. `--iree-opt-level=O2` fails on these models.
+    "--iree-opt-data-tiling",
+    "--iree-llvmcpu-enable-ukernels=all",
+    "--iree-opt-const-eval=false",
 ]
 
 
@@ -37,9 +42,9 @@ class Masked:
     def __init__(self, real: Tensor) -> None:
         self.real, self.bias = real, (real - 1) * 1e30
 
-    def attend(self, qkv: Tensor) -> Tensor:
-        query, key, value = (part.transpose(0, 1) for part in qkv.unbind(1))
-        weights = (query @ key.transpose(1, 2) * query.shape[-1] ** -0.5 + self.bias).softmax(-1)
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        query, key, value = (part.transpose(0, 1) for part in (query, key, value))
+        weights = (query @ key.transpose(1, 2) + self.bias).softmax(-1)
         return (weights @ value).transpose(0, 1).flatten(1)
 
     def firsts(self, x: Tensor) -> Tensor:

@@ -47,9 +47,9 @@ class Stacked:
     def _apart(self, x: Tensor) -> Tensor:
         return x.view(self.pages, self.length, *x.shape[1:])
 
-    def attend(self, qkv: Tensor) -> Tensor:
-        query, key, value = (part.transpose(1, 2) for part in self._apart(qkv).unbind(2))
-        return scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2).flatten(0, 1)
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        query, key, value = (self._apart(part).transpose(1, 2) for part in (query, key, value))
+        return scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2).flatten(2).flatten(0, 1)
 
     def firsts(self, x: Tensor) -> Tensor:
         return self._apart(x)[:, 0]
@@ -109,7 +109,20 @@ def build(opened: Opened, choice: Choice, pages: Sequence[Page], folder: Path) -
             model = openvino.convert_model(module.eval(), example_input=examples[0], input=[shape])
         except (openvino.frontend.OpConversionFailure, openvino.frontend.GeneralFailure) as error:
             raise RuntimeError(f"OpenVINO cannot convert it: {' '.join(str(error).split())[-200:]}") from None
+    if choice.method == "single":
+        _keep_in_fp32(model, opened.model)
     openvino.save_model(model, folder / _FILE, compress_to_fp16=False)
+
+
+def _keep_in_fp32(converted: Any, model: Any) -> None:
+    """Mark the head, and what follows it. bf16 has only 128 values between 2 and 4, too few for a score."""
+    heads = tuple(f"__module.model.{name}" for name, child in model.named_children() if child is not model.base_model)
+    marked = set[str]()
+    for node in converted.get_ordered_ops():
+        inputs = {each.get_node().get_name() for each in node.input_values()}
+        if node.get_friendly_name().startswith(heads) or inputs & marked:
+            marked.add(node.get_name())
+            node.get_rt_info()["precise_0"] = ""
 
 
 def load(opened: Opened, choice: Choice, device: torch.device, folder: Path, one_at_a_time: bool) -> Forward:

@@ -6,9 +6,10 @@ from itertools import groupby
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
+from transformers.activations import GELUActivation
 
 from tokenmill.classifier.folder import Opened
 from tokenmill.classifier.pages import TOKENS_A_BATCH, Page, send
@@ -28,11 +29,12 @@ class EndToEnd:
         self.rows = starts + places.minimum(sizes - 1)
         self.shares = self.is_real / sizes[:, None]
 
-    def attend(self, qkv: Tensor) -> Tensor:
-        attended = []
-        for part, run in zip(qkv.split([pages * length for pages, length in self.runs]), self.runs, strict=True):
-            query, key, value = part.unflatten(0, run).permute(2, 0, 3, 1, 4)
-            attended.append(scaled_dot_product_attention(query, key, value).transpose(1, 2).reshape(len(part), -1))
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        attended, sizes = [], [pages * length for pages, length in self.runs]
+        for run, *parts in zip(self.runs, query.split(sizes), key.split(sizes), value.split(sizes), strict=True):
+            queries, keys, values = (part.unflatten(0, run).transpose(1, 2) for part in parts)
+            found = scaled_dot_product_attention(queries, keys, values, scale=1.0)
+            attended.append(found.transpose(1, 2).flatten(2).flatten(0, 1))
         return torch.cat(attended) if len(attended) > 1 else attended[0]
 
     def firsts(self, x: Tensor) -> Tensor:
@@ -49,11 +51,30 @@ class EndToEnd:
 class VariableLength(EndToEnd):
     """All pages attend in one FlashAttention kernel, which needs CUDA and bf16."""
 
-    def attend(self, qkv: Tensor) -> Tensor:
-        query, key, value = qkv.unbind(1)
-        attended = varlen_attn(query, key, value, self.bounds, self.bounds, self.longest, self.longest)
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        attended = varlen_attn(query, key, value, self.bounds, self.bounds, self.longest, self.longest, scale=1.0)
         assert isinstance(attended, Tensor)
         return attended.flatten(1)
+
+
+class _OneDnnLinear(nn.Module):
+    """Its weights are laid out for oneDNN once, not at every call. In fp32, torch would not use oneDNN at all."""
+
+    def __init__(self, linear: nn.Linear, then_gelu: bool) -> None:
+        super().__init__()
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight, TOKENS_A_BATCH["cpu"])
+        self.bias, self.after = linear.bias, "gelu" if then_gelu else "none"
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, self.after, [], "none")
+
+
+def _use_onednn(body: Body) -> None:
+    for block in body.full_blocks:
+        fused = type(block.activation) is GELUActivation
+        for name in block.PRODUCTS:
+            setattr(block, name, _OneDnnLinear(getattr(block, name), then_gelu=fused and name == "up"))
+        block.activation = nn.Identity() if fused else block.activation
 
 
 class Unpadded:
@@ -61,6 +82,9 @@ class Unpadded:
         # The opened model stays on the CPU: it is the gate's reference.
         self.model = opened.model if device.type == "cpu" else copy.deepcopy(opened.model).to(device)
         self.body, self.head = Body(self.model, dtype), head_of(self.model)
+        has_onednn = device.type == "cpu" and torch.backends.mkldnn.is_available()
+        if has_onednn and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+            _use_onednn(self.body)
         self.device, self.layout, self.budget = device, layout, TOKENS_A_BATCH[device.type]
 
     def __call__(self, pages: Sequence[Page]) -> Tensor:
