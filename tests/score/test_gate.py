@@ -1,5 +1,6 @@
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,8 +15,9 @@ from tokenmill.config.schema import Running
 from tokenmill.errors import UserError
 from tokenmill.score import gate
 from tokenmill.score.backends import openvino
-from tokenmill.score.choice import choices
+from tokenmill.score.choice import Choice, choices
 from tokenmill.score.outputs import Outputs
+from tokenmill.score.scorer import Scorer
 
 
 @pytest.mark.parametrize(("in_hardware", "first"), [(True, "bf16"), (False, "fp32")])
@@ -97,6 +99,22 @@ def test_the_record_counts_the_keep_decisions_that_differ(bert, monkeypatch):
     assert trial["decisions_that_differ"] == lifted and lifted["int_score >= 3"] > 0
     assert trial["mean_error"] == pytest.approx(0.4, abs=1e-3)
     assert gate.differing(Outputs(["a", "b"]), np.eye(2)[[0, 0, 1]], np.eye(2)[[0, 1, 1]]) == {"label": 1}
+
+
+def test_a_wrong_label_is_refused_though_the_positive_one_is_right():
+    save_classifier("three", num_labels=3)
+    opened = open_classifier(Path("three"), "three", None)
+    outputs = Outputs.of(opened, None)
+    checking = gate.Gate(opened, outputs, TEXTS[:32])
+    right = Scorer(opened, outputs, Choice(backend="torch", precision="fp32", method="padded"), hardware.CPU, Path())
+    assert checking.check(right)["passed"]
+    swapped = checking.check(SimpleNamespace(logits=lambda pages: right.logits(pages)[:, [1, 0, 2]]))
+    assert not swapped["passed"] and "over all labels" in swapped["verdict"]
+
+
+def test_a_sample_of_few_pages_gets_a_warning(bert, messages):
+    run(config(bert, PAGES[:5]), only=["sample"])
+    assert "delete results/prepared/edu/sample.json before the full run" in messages.text
 
 
 def test_the_gates_sample_is_frozen_at_first_use(bert):

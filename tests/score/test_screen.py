@@ -129,10 +129,11 @@ def test_the_cut_gives_the_recall_as_often_as_it_claims():
         assert least < claims[0] < 0.96 and cuts.mean() < 0.021
 
 
-def test_the_audits_interval_covers_the_real_recall():
+@pytest.mark.parametrize("audit", [0.02, 0.5, 0.9])
+def test_the_audits_interval_covers_the_real_recall(audit):
     rng, covered = np.random.default_rng(0), []
     for _ in range(300):
-        high, audited = rng.random(70_000) < 0.005, rng.random(70_000) < 0.02
+        high, audited = rng.random(70_000) < 0.005, rng.random(70_000) < audit
         counts = {"passed_high": 9000, "audited": audited.sum(), "audited_high": (high & audited).sum()}
         _, (least, most) = recall_of(counts | {"skipped": (~audited).sum()})
         covered.append(least <= 1 - (high & ~audited).sum() / (9000 + high.sum()) <= most and most - least < 0.1)
@@ -160,6 +161,14 @@ def test_each_setting_of_a_screen_redoes_only_what_it_must(unscreened):
     for key, value in {"below": 2, "recall": 0.9, "audit": 0.1, "sample": 999}.items():
         changed = {name[0] for name, _ in params(**{key: value}).items() - params().items()}
         assert changed == {"screen", "score", "audit", *["screen_sample"] * (key == "sample")}
+
+
+def test_a_trials_sample_does_not_screen_the_full_run(unscreened):
+    settings = screened(unscreened)
+    run(settings | {"sources": [settings["sources"][0] | {"limit": 1000}]}, only=["screen_sample"])
+    run(settings, only=["screen_sample"])
+    samples = [json.loads(path.read_text())["texts"] for path in Path("results/screens").rglob("sample-*")]
+    assert sorted(set(texts) <= {row["text"] for row in ROWS[:1000]} for texts in samples) == [False, True]
 
 
 def test_screened_scores_as_a_source_of_their_own_get_a_warning(unscreened, messages):

@@ -1,6 +1,6 @@
 """The check before a way to run a classifier is trusted: its scores must match plain fp32 transformers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,27 +52,38 @@ class Gate:
         groups = [texts, [texts[at % len(texts)].strip()[:length] for at, length in enumerate(_BEGINNINGS)]]
         self.pages = [tokenize(opened, group) for group in groups]
         self.references = [reference_logits(opened, group) for group in groups]
-        everything = outputs.scores(np.concatenate(self.references))
+        everything = np.concatenate(self.references)
         if not np.isfinite(everything).all():
             raise UserError(
                 f"{opened.name} gives scores that are not finite, even in plain fp32. Its weights are damaged."
             )
-        spread = everything[: len(texts)].std()
-        self.allowed = float(max(TOLERANCE * spread, ROUNDING * max(1.0, np.abs(everything).mean())))
+        # `keep` may name any label, and the positive one may be near 0 on every page.
+        self._measures = {"": outputs.scores} | ({" over all labels": outputs.probabilities} if outputs.labels else {})
+
+    def _error(self, found: list[np.ndarray], measure: Callable[[np.ndarray], np.ndarray]) -> tuple[float, float]:
+        """Return the mean error of the worse group, and how much is allowed."""
+        errors = [np.abs(measure(a) - measure(b)).mean() for a, b in zip(found, self.references, strict=True)]
+        reference = measure(self.references[0])
+        allowed = max(TOLERANCE * reference.std(axis=0).mean(), ROUNDING * max(1.0, np.abs(reference).mean()))
+        return float(np.max(errors)), float(allowed)
 
     def check(self, scorer: Scorer) -> dict[str, Any]:
-        found, scores = list(map(scorer.logits, self.pages)), self.outputs.scores
-        errors = [np.abs(scores(a) - scores(b)).mean() for a, b in zip(found, self.references, strict=True)]
-        if not np.isfinite(error := float(np.max(errors))):
+        whole, beginnings = self.pages
+        # The shortest go alone, as CUDA takes another kernel for a batch with no page over 128 tokens.
+        found = [scorer.logits(whole), np.concatenate([scorer.logits(beginnings[:5]), scorer.logits(beginnings[5:])])]
+        errors = {over: self._error(found, measure) for over, measure in self._measures.items()}
+        over = max(errors, key=lambda over: errors[over][0] / errors[over][1])
+        error, allowed = errors[over]
+        if not all(np.isfinite(logits).all() for logits in found):
             return {"passed": False, "verdict": "it gives scores that are not finite"}
         decisions = differing(self.outputs, found[0], self.references[0])
-        verdict = f"mean error {error:.2g} against plain fp32, where {self.allowed:.2g} is allowed"
+        verdict = f"mean error {error:.2g}{over} against plain fp32, where {allowed:.2g} is allowed"
         what = "label" if self.outputs.labels else "int_score"
         return {
-            "passed": error <= self.allowed,
+            "passed": error <= allowed,
             "verdict": f"{verdict}; {sum(decisions.values())} decisions by `{what}` differ on {len(found[0])} pages",
             "mean_error": error,
-            "allowed": self.allowed,
+            "allowed": allowed,
             "decisions_that_differ": decisions,
         }
 

@@ -42,12 +42,12 @@ class Outputs:
     def width(self) -> int:
         return len(self.labels) or 1
 
-    def _probabilities(self, logits: np.ndarray) -> np.ndarray:
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
         tensor = torch.from_numpy(logits).double()
         return (tensor.sigmoid() if self.independent else tensor.softmax(dim=1)).numpy()
 
     def scores(self, logits: np.ndarray) -> np.ndarray:
-        return self._probabilities(logits)[:, self.positive] if self.labels else logits[:, 0].astype(np.float64)
+        return self.probabilities(logits)[:, self.positive] if self.labels else logits[:, 0].astype(np.float64)
 
     def columns(self, logits: np.ndarray) -> dict[str, pa.Array]:
         """Return our columns. Where the logits are NaN, as for a page with no tokens, all are null."""
@@ -60,7 +60,7 @@ class Outputs:
             columns["label"] = pa.array(self.labels).take(pa.array(logits.argmax(axis=1), mask=null))
             # Spelt so that `keep` can name them. Labels that then look alike are told apart by their index.
             names = [re.sub(r"\W", "_", label) for label in self.labels]
-            for index, column in enumerate(self._probabilities(logits).T):
+            for index, column in enumerate(self.probabilities(logits).T):
                 suffix = f"_{index}" if names.count(names[index]) > 1 else ""
                 columns[f"prob_{names[index]}{suffix}"] = pa.array(column, mask=null)
         return columns

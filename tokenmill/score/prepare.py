@@ -75,6 +75,9 @@ def load_prepared(settings: Settings, opened: Opened, outputs: Outputs, prepared
 def _conditions(choice: Choice, device: torch.device) -> dict[str, Any]:
     """Return what must stay the same for the gate's verdict, and what was built, to hold."""
     conditions = {"device": device.type, "bf16": hardware.has_bf16(device), "library": backend(choice.backend).VERSION}
+    if device.type == "cuda":
+        # Each generation of GPU has its own attention kernels.
+        conditions["generation"] = torch.cuda.get_device_capability(device)[0]
     # IREE's code would crash on other instructions, and int8 saturates on some.
     is_particular = choice.backend == "iree" or choice.precision == "int8"
     return conditions | ({"instructions": hardware.instructions()} if is_particular else {})

@@ -18,8 +18,10 @@ def draw_sample(job: SampleJob, sample: Sample) -> None:
         raise UserError(f"the first source that {job.classifier!r} scores holds no text to check the classifier on.")
     # Neighbouring rows are often alike, which would understate the spread of the scores.
     texts = texts[:: max(1, len(texts) // PAGES)][:PAGES]
-    write_json(layout.path(layout.SAMPLE, classifier=job.classifier), {"version": VERSION, "texts": texts})
+    write_json(path := layout.path(layout.SAMPLE, classifier=job.classifier), {"version": VERSION, "texts": texts})
     log.info(f"chose {len(texts)} pages")
+    if len(texts) < PAGES:
+        log.warning(f"warning: so few pages make a weak check. If this is a trial, delete {path} before the full run.")
 
 
 def load_sample(classifier: str) -> list[str]:

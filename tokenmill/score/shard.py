@@ -43,17 +43,17 @@ def score_shard(job: ScoreJob, threads: int) -> None:
 
 
 def write_scored(reader: ShardReader, source: pa.Schema, scorer: Scorer, target: Path, job: ScoreJob) -> None:
-    """Reading, tokenizing, the model and writing each have a thread, and work on consecutive windows."""
+    """Reading, tokenizing with screening, the model and writing each have a thread, and work on consecutive windows."""
     sieve = Sieve(scorer.opened, Path(job.screen), job.shard.fingerprint) if job.screen else None
     scoring = _Scoring(reader, scorer, sieve)
-    schema = with_columns(source, pa.table(scoring.columns([])).schema)
+    schema = with_columns(source, pa.table(scoring.columns([], *np.zeros((2, 0), bool))).schema)
     windows = one_ahead(_windows(reader, source, Documents(job.reading), WINDOW_ROWS[scorer.device.type]))
-    tokenized = one_ahead((window, tokenize(scorer.opened, texts)) for window, texts in windows)
+    tokenized = one_ahead((window, scoring.sifted(texts)) for window, texts in windows)
     with new_file(target) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
         with ThreadPoolExecutor(1) as thread:
             written = thread.submit(lambda: None)
-            for window, pages in tokenized:
-                table = pa.table([*window.columns, *scoring.columns(pages).values()], schema=schema)
+            for window, sifted in tokenized:
+                table = pa.table([*window.columns, *scoring.columns(*sifted).values()], schema=schema)
                 written.result()
                 written = thread.submit(writer.write_table, table)
             written.result()
@@ -80,8 +80,13 @@ class _Scoring:
         self.progress = Progress("scored", len(reader.origins), "pages")
         self.accounts = Counter[str]()
 
-    def columns(self, pages: list[Page]) -> dict[str, pa.Array]:
+    def sifted(self, texts: list[str]) -> tuple[list[Page], np.ndarray, np.ndarray]:
+        """Return the pages, which of them the screen rejects, and which it skips."""
+        pages = tokenize(self.scorer.opened, texts)
         rejected, skipped = self.sieve.sift(pages) if self.sieve else np.zeros((2, len(pages)), bool)
+        return pages, rejected, skipped
+
+    def columns(self, pages: list[Page], rejected: np.ndarray, skipped: np.ndarray) -> dict[str, pa.Array]:
         has_tokens = np.array([len(page.ids) > 0 for page in pages], bool)
         wanted = [page for page, skip in zip(pages, skipped, strict=True) if not skip]
         logits = np.full((len(pages), self.scorer.outputs.width), np.nan, np.float32)

@@ -191,9 +191,9 @@ class Steps:
     @remembered
     def screen_sample(self, source: str, classifier: str) -> Step:
         planned, size = named(self.plan.sources, source, "source"), self._screen_of(classifier).sample
-        # A trial under a small `limit` must not leave its few pages to the full run.
-        size = min(size, planned.given.limit or size)
-        job = ScreenSampleJob(source=source, classifier=classifier, reading=planned.reading, size=size)
+        job = ScreenSampleJob(
+            source=source, classifier=classifier, reading=planned.reading, size=size, limit=planned.given.limit
+        )
         return make_step(job, [layout.SCREEN_SAMPLE.format(source=source, classifier=classifier, key="{key}")])
 
     @remembered

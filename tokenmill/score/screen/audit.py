@@ -1,5 +1,6 @@
 """The recall that a screen reached, from the rows that it would have skipped but that were scored at random."""
 
+from bisect import bisect_left
 from pathlib import Path
 from typing import Self
 
@@ -16,16 +17,6 @@ from tokenmill.stored import parquet_notes, read_json, write_json
 
 VERSION = 1
 COUNTS = ("passed", "passed_high", "audited", "audited_high", "skipped")
-
-
-def share_between(found: int, tried: int) -> tuple[float, float]:
-    """Return the exact (Clopper-Pearson) 95% interval of a share."""
-    from scipy.stats import binomtest
-
-    if not tried:
-        return 0.0, 1.0
-    low, high = binomtest(found, tried).proportion_ci()
-    return float(low), float(high)
 
 
 class Audit(Frozen):
@@ -62,12 +53,24 @@ def recall_of(counts: dict[str, int]) -> tuple[float | None, tuple[float, float]
     found, skipped = counts["passed_high"] + counts["audited_high"], counts["skipped"]
     if not found or (skipped and not counts["audited"]):
         return None, None
-    shares = (
-        counts["audited_high"] / max(1, counts["audited"]),
-        *share_between(counts["audited_high"], counts["audited"]),
-    )
-    likeliest, most, least = (found / (found + share * skipped) for share in shares)
-    return likeliest, (least, most)
+    fewest, most = _missed_between(counts["audited_high"], counts["audited"], skipped)
+    likeliest = skipped * counts["audited_high"] / max(1, counts["audited"])
+    return found / (found + likeliest), (found / (found + most), found / (found + fewest))
+
+
+def _missed_between(high: int, audited: int, skipped: int) -> tuple[int, int]:
+    """Return the exact 95% interval of the number of high rows that were skipped, if the audit found `high`.
+
+    The audit draws without replacement. A binomial interval would be too narrow where it draws a large share.
+    """
+    from scipy.stats import hypergeom
+
+    if not skipped:
+        return 0, 0
+    rejected, missed = audited + skipped, range(skipped + 1)
+    fewest = bisect_left(missed, True, key=lambda n: hypergeom.sf(high - 1, rejected, high + n, audited) > 0.025)
+    too_many = bisect_left(missed, True, key=lambda n: hypergeom.cdf(high, rejected, high + n, audited) <= 0.025)
+    return fewest, too_many - 1
 
 
 def audit_screen(job: AuditJob) -> None:

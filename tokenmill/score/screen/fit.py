@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import torch
-from scipy.stats import binom
+from scipy.stats import binom, binomtest
 
 from tokenmill import layout
 from tokenmill.classifier.regression import Regression, fit_regression
@@ -14,7 +14,6 @@ from tokenmill.errors import UserError
 from tokenmill.progress import Progress, log
 from tokenmill.score.prepare import load_prepared, open_with
 from tokenmill.score.screen import sieve
-from tokenmill.score.screen.audit import share_between
 from tokenmill.score.screen.job import ScreenJob
 from tokenmill.score.screen.sample import load_screen_sample
 from tokenmill.stored import new_folder, write_json
@@ -74,7 +73,7 @@ def _check_sample(job: ScreenJob, high: int, scores: np.ndarray, top: float) -> 
         # With a margin, as the next sample will have another share.
         enough = math.ceil(1.5 * job.screen.fewest_high * len(scores) / high) if high else None
         raise _too_small(job, found, enough if len(scores) == job.screen.sample else None)
-    least, most = share_between(high, len(scores))
+    least, most = binomtest(high, len(scores)).proportion_ci()
     problem = f"`top: {top:g}` reaches below the screen: {high / len(scores):.1%} of its sample score {below:g} or more"
     remedy = f"Set `screen.below` to {np.quantile(scores, max(0, 1 - 1.2 * top)):.3g} or less, or lower `top`."
     if top > most:

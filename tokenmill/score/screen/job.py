@@ -14,6 +14,8 @@ class ScreenSampleJob(Job):
     classifier: str
     reading: Reading
     size: int
+    # A trial's first rows must not stand for the whole source in the full run.
+    limit: int | None = None
 
     @property
     def title(self) -> str:
