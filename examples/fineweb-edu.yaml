@@ -14,6 +14,7 @@ sources:
 classifiers:
   - name: edu
     model: HuggingFaceFW/fineweb-edu-classifier
+    # screen: {below: 2.5, recall: 0.98}    # skips most pages, and loses up to 2% of those that would be kept
 
 datasets:
   - name: fineweb-edu
