@@ -10,10 +10,16 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from tokenmill import hardware
 from tokenmill.score.bert import Body
 
 GROUP = 32
 _TINY = 1e-6
+
+
+def _largest_weight(by_token: bool) -> int:
+    """Without VNNI, pairs of products are summed in 16 bits, which overflow unless the weights leave a bit unused."""
+    return 63 if by_token and not any("vnni" in name for name in hardware.instructions()) else 127
 
 
 class _Int8Linear(nn.Module):
@@ -30,7 +36,7 @@ class _Int8Linear(nn.Module):
         spread = spread.clamp(min=max(_TINY, 0.1 * spread.median().item()))
         self.shrink = (linear.weight.abs().amax(0).clamp(min=_TINY) / spread).sqrt()
         weight = linear.weight / self.shrink
-        self.scale = weight.abs().amax(1, keepdim=True).clamp(min=_TINY) / 127
+        self.scale = weight.abs().amax(1, keepdim=True).clamp(min=_TINY) / _largest_weight(by_token)
         self.weight = (weight / self.scale).round().to(torch.int8)
         self.bias = linear.bias + linear.weight @ self.mean
 
