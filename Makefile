@@ -22,7 +22,7 @@ setup: .venv/.installed
 	@touch $@
 
 test: .venv/.installed-iree
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: setup
 	$(BIN)/ruff check .

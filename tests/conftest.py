@@ -11,6 +11,13 @@ from tests.hub import Hub
 
 # A GPU that a test claimed in this process would never come free for the jobs that the next test starts.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# Jobs share the cores with the other test process, and a thread that spins while it waits would hold one.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the whole-workflow runs, lest one process be left alone with them at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "workflow")
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,8 @@ config, and cannot use a setting that Snakemake does not track.
 """
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -85,6 +87,8 @@ def command_line(kind: type[J], **options: str) -> Iterator[tuple[J, argparse.Na
     os.environ["RAYON_NUM_THREADS"] = os.environ["FASTOKENS_BPE_THREADS"] = str(arguments.threads)
     # Leaving by an exception removes half-written files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Python's last garbage collection would go through all of torch and transformers, for a second or so.
+    atexit.register(gc.freeze)
     show_on_console(job.title)
     with plain_errors():
         if job.version != kind.model_fields["version"].default:

@@ -61,7 +61,8 @@ def test_small_files_are_grouped_and_a_new_one_changes_only_the_shards_beside_it
     assert 30 < len(before) < 100
     for number in (1, 77, 301, 599):
         write_jsonl(new := f"data/{number:03d}.jsonl", [{"text": "x" * 500}])
-        changed = [shard for shard in before if shard.ref not in refs(shards_of("data", 5000))]
+        after = refs(shards_of("data", 5000))
+        changed = [shard for shard in before if shard.ref not in after]
         assert len(changed) <= 3
         assert all(abs(int(piece.path[5:8]) - number) < 50 for shard in changed for piece in shard.pieces)
         os.remove(new)

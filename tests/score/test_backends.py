@@ -107,15 +107,15 @@ def test_a_classifier_from_labels_scores_alike_on_every_backend(model_type, back
 
 
 def test_iree_pads_to_its_fixed_lengths_and_its_code_is_not_run_on_another_processor(bert, monkeypatch, messages):
-    settings = config(bert, ROWS, backend="iree", max_length=40)
+    settings = config(bert, ROWS, backend="iree", max_length=24)
     run(settings)
-    assert_as_plain(bert, 40)
+    assert_as_plain(bert, 24)
     (code,) = Path("results/prepared/edu").glob("choice-*/iree.vmfb")
     code.unlink()
     monkeypatch.setattr(hardware, "instructions", lambda: ["sse2"])
     run(settings, only=["score"])
     assert "differs in instructions" in messages.text
-    assert_as_plain(bert, 40)
+    assert_as_plain(bert, 24)
 
 
 def test_without_its_extra_iree_says_how_to_get_it(bert, monkeypatch):
