@@ -1,9 +1,12 @@
 """The `tokenmill` command. Each sub-command imports what it needs only when it runs."""
 
 import argparse
+import io
 import re
 import signal
+import sys
 from collections.abc import Sequence
+from typing import cast
 
 from tokenmill import __version__, layout
 from tokenmill.errors import UserError
@@ -82,5 +85,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if argv is None:
         # End quietly when the output goes to `head`.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        # Users' text may hold characters that the locale lacks.
+        cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     with plain_errors():
         arguments.run(arguments)

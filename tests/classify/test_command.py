@@ -59,6 +59,12 @@ def test_piped_lines_are_all_scored_also_past_a_q_or_an_empty_one(classify, bert
     assert [json.loads(line)["text"] for line in lines] == ["café", "q", "last"]
 
 
+def test_a_character_that_the_locale_lacks_is_printed_as_an_escape(bert):
+    env = os.environ | {"PYTHONIOENCODING": "ascii", "XDG_CACHE_HOME": os.getcwd()}
+    command = [sys.executable, "-c", "from tokenmill.cli import main; main()", "classify", bert, *QUICK, "café"]
+    assert subprocess.check_output(command, env=env).endswith(b"caf\\xe9\n")
+
+
 def test_a_model_is_compiled_once_until_it_or_a_setting_changes(classify, monkeypatch):
     builds, build = [], prepare.build
     monkeypatch.setattr(prepare, "build", lambda *arguments: builds.append(build(*arguments)))
