@@ -1,5 +1,6 @@
 """The check before a way to run a classifier is trusted: its scores must match plain fp32 transformers."""
 
+import ctypes
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -104,6 +105,8 @@ def settle(
             if choice.backend != "torch":
                 log.info(f"compiling for {choice.backend}")
             its_backend.build(opened, choice, gate.pages[0], folder)
+            # glibc would keep what the compiler has freed, which for BERT-base is 0.5 GB.
+            ctypes.CDLL(None).malloc_trim(0)
             trial = gate.check(scorer := Scorer(opened, outputs, choice, device, folder))
         except RuntimeError as failure:
             # Some architectures have operations that a compiler lacks, or torch in bf16.
