@@ -7,6 +7,8 @@ import numpy as np
 from scipy.stats import spearmanr
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
+from tokenmill.classifier.head import int_scores
+
 GRADES = range(6)
 
 _LOADING = """\
@@ -34,7 +36,7 @@ def score(text):
 
 def measure(scores: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
     """Both are rounded to grades as `int_score` is. F1 is None where neither reaches a threshold."""
-    ours, theirs = (np.rint(each.clip(0, 5)).astype(int) for each in (scores, labels))
+    ours, theirs = int_scores(scores), int_scores(labels)
     thresholds = {}
     for grade in GRADES[1:]:
         found = precision_recall_fscore_support(theirs >= grade, ours >= grade, average="binary", zero_division=np.nan)

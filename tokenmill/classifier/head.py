@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 
 from tokenmill.classifier.regression import Regression
@@ -16,6 +17,11 @@ def features(encoder: Any, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
     mask = inputs["attention_mask"].unsqueeze(-1).float()
     layers = encoder(**inputs, output_hidden_states=True).hidden_states
     return torch.cat([(layer.float() * mask).sum(1) for layer in layers], dim=1) / mask.sum(1)
+
+
+def int_scores(scores: np.ndarray) -> np.ndarray:
+    """np.rint rounds half to even, as Python's round() does in FineWeb-Edu's own code."""
+    return np.rint(scores.clip(0, 5)).astype(np.int64)
 
 
 class Head(Regression):

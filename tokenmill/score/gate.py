@@ -49,12 +49,11 @@ def differing(outputs: Outputs, found: np.ndarray, reference: np.ndarray) -> dic
 
 class Gate:
     def __init__(self, opened: Opened, outputs: Outputs, texts: Sequence[str]) -> None:
-        self.opened, self.outputs = opened, outputs
+        self.outputs = outputs
         groups = [texts, [texts[at % len(texts)].strip()[:length] for at, length in enumerate(_BEGINNINGS)]]
         self.pages = [tokenize(opened, group) for group in groups]
         self.references = [reference_logits(opened, group) for group in groups]
-        everything = np.concatenate(self.references)
-        if not np.isfinite(everything).all():
+        if not np.isfinite(np.concatenate(self.references)).all():
             raise UserError(
                 f"{opened.name} gives scores that are not finite, even in plain fp32. Its weights are damaged."
             )
@@ -72,11 +71,11 @@ class Gate:
         whole, beginnings = self.pages
         # The shortest go alone, as CUDA takes another kernel for a batch with no page over 128 tokens.
         found = [scorer.logits(whole), np.concatenate([scorer.logits(beginnings[:5]), scorer.logits(beginnings[5:])])]
+        if not all(np.isfinite(logits).all() for logits in found):
+            return {"passed": False, "verdict": "it gives scores that are not finite"}
         errors = {over: self._error(found, measure) for over, measure in self._measures.items()}
         over = max(errors, key=lambda over: errors[over][0] / errors[over][1])
         error, allowed = errors[over]
-        if not all(np.isfinite(logits).all() for logits in found):
-            return {"passed": False, "verdict": "it gives scores that are not finite"}
         decisions = differing(self.outputs, found[0], self.references[0])
         verdict = f"mean error {error:.2g}{over} against plain fp32, where {allowed:.2g} is allowed"
         what = "label" if self.outputs.labels else "int_score"

@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 
 from tokenmill.classifier.folder import Opened
-from tokenmill.classifier.head import EncoderWithHead
+from tokenmill.classifier.head import EncoderWithHead, int_scores
 from tokenmill.errors import UserError, suggest
 
 
@@ -53,8 +53,7 @@ class Outputs:
         """Return our columns. Where the logits are NaN, as for a page with no tokens, all are null."""
         scores = self.scores(logits)
         null = np.isnan(scores)
-        # np.rint rounds half to even, as Python's round() does in FineWeb-Edu's own code.
-        rounded = np.rint(np.nan_to_num(scores).clip(0, 5)).astype(np.int64)
+        rounded = int_scores(np.nan_to_num(scores))
         columns = {"score": pa.array(scores, mask=null), "int_score": pa.array(rounded, mask=null)}
         if self.labels:
             columns["label"] = pa.array(self.labels).take(pa.array(logits.argmax(axis=1), mask=null))

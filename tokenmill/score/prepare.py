@@ -61,7 +61,8 @@ def choice_in(folder: Path) -> Choice:
 def load_prepared(settings: Settings, opened: Opened, outputs: Outputs, prepared: str) -> Scorer:
     """Return a classifier as its preparing job chose to run it. This waits for a GPU, if it runs on one."""
     device, folder = hardware.claim(device_for(settings.running)), Path(prepared)
-    record, choice = read_json(folder / RECORD_FILE, VERSION), choice_in(folder)
+    record = read_json(folder / RECORD_FILE, VERSION)
+    choice = Choice.model_validate(record["choice"])
     there, here = record["holds_for"], _conditions(choice, device)
     if there == here:
         return Scorer(opened, outputs, choice, device, folder)

@@ -49,7 +49,7 @@ class EndToEnd:
 
 
 class VariableLength(EndToEnd):
-    """All pages attend in one FlashAttention kernel, which needs CUDA and bf16."""
+    """All pages attend in one kernel, which needs CUDA and bf16."""
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         attended = varlen_attn(query, key, value, self.bounds, self.bounds, self.longest, self.longest, scale=1.0)
