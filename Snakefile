@@ -46,6 +46,7 @@ include: "rules/screen.smk"
 include: "rules/keep.smk"
 include: "rules/encode.smk"
 include: "rules/pack.smk"
+include: "rules/convert.smk"
 include: "rules/train.smk"
 include: "rules/export.smk"
 

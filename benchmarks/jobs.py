@@ -1,4 +1,4 @@
-"""What the scoring benchmarks share: a stand-in model, and the workflow's real jobs, run in a scratch folder."""
+"""What the benchmarks share: the workflow's real jobs, run in a scratch folder."""
 
 import contextlib
 import os
@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 import transformers
+import yaml
 
 from tokenmill import hardware
 from tokenmill.config.load import validate
@@ -51,14 +52,25 @@ def plan(path: Path, classifiers: dict[str, dict[str, Any]]) -> Steps:
     return Steps(make_plan(validate({"sources": [source], "classifiers": named}), "the benchmark"))
 
 
-def run_script(name: str, step: Step, *options: str) -> tuple[float, float]:
-    """Return the seconds and peak GB of a job in a process of its own."""
-    command = [sys.executable, str(SCRIPTS / f"{name}.py"), "--job", step.job.param, *options]
+def measured(command: list[str]) -> tuple[float, float]:
+    """Return the seconds and peak GB of a command."""
     started = time.perf_counter()
-    kilobytes = subprocess.check_output(
-        [sys.executable, "-c", _MEASURED, *command, "--threads", str(torch.get_num_threads())]
-    )
+    kilobytes = subprocess.check_output([sys.executable, "-c", _MEASURED, *command]).split()[-1]
     return time.perf_counter() - started, int(kilobytes) * 1024 / 1e9
+
+
+def run_script(name: str, step: Step, *options: str) -> tuple[float, float]:
+    command = [sys.executable, str(SCRIPTS / f"{name}.py"), "--job", step.job.param, *options]
+    return measured([*command, "--threads", str(torch.get_num_threads())])
+
+
+def snakemake(config: dict[str, Any], *arguments: str) -> Steps:
+    """Run the workflow, and show its console only if it fails."""
+    Path("config.yaml").write_text(yaml.safe_dump(config))
+    command = [sys.executable, "-m", "snakemake", "-s", str(SCRIPTS.parent / "Snakefile"), *arguments, "--cores", "all"]
+    if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+        sys.exit(done.stderr)
+    return Steps(make_plan(validate(config), "the benchmark"))
 
 
 def prepare(steps: Steps, classifier: str) -> tuple[float, float]:

@@ -18,6 +18,7 @@ dependencies:
       - openvino==2026.5.1
       - openvino-telemetry==2026.5.1
       - Jinja2==3.1.6
+      - tensorboard==2.22.0
       - tenacity==9.2.1
       - safetensors==0.8.0
       - datasets==5.0.1

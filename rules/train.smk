@@ -1,5 +1,5 @@
 rule train_model:
-    """Train a model."""
+    """Train a model, or go on from its last resume point."""
     input:
         mill.inputs("train"),
     output:
@@ -8,10 +8,11 @@ rule train_model:
         "logs/train/{model}.log",
     conda:
         "../envs/tokenmill.yaml"
-    threads: 16
+    threads: mill.train_threads
     params:
         job=mill.job("train"),
-        micro_batch_size=mill.micro_batch_size,
+        execution=mill.execution,
     shell:
-        "{mill.scripts}/train.py --job {params.job:q} --threads {threads}"
-        " --micro-batch-size {params.micro_batch_size} 2>&1 | tee {log:q} >&2"
+        # A signal to stop must find the trainer itself, and leave it a log to write to while it saves.
+        "exec env {mill.scripts}/train.py --job {params.job:q} --threads {threads} --execution {params.execution:q}"
+        " > >(trap '' TERM USR1 INT; tee -a {log:q} >&2) 2>&1"

@@ -18,6 +18,7 @@ from tests.tiny import ROOT
 from tokenmill.classifier.fit import train_classifier
 from tokenmill.classifier.result import copy_classifier
 from tokenmill.config.load import validate
+from tokenmill.convert.source import convert_model
 from tokenmill.encode.prepare import prepare_encoding
 from tokenmill.export.folder import export_model
 from tokenmill.fetch.data import fetch_data
@@ -99,7 +100,9 @@ def run(config, skip=(), only=None):
         elif stage == "fetch_data":
             fetch_data(step.job, steps.hub_files[step.outputs[0]][1])
         elif stage == "train":
-            train_model(step.job, 1, steps.models[name].train.micro_batch_size)
+            train_model(step.job, 1, steps.models[name].given.train.execution)
+        elif stage == "convert":
+            convert_model(step.job, 1)
         elif with_threads := {"classifier": train_classifier, "score": score_shard, "export": export_model}.get(stage):
             with_threads(step.job, 1)
         else:

@@ -18,7 +18,7 @@ JOB = """
 import sys
 from tokenmill import gpus, progress
 progress.show_on_console("job")
-print(sys.argv[1:][gpus.claim(tuple(sys.argv[1:]))], flush=True)
+print(sys.argv[1:][gpus.claim(tuple(sys.argv[1:]))[0]], flush=True)
 sys.stdin.read()
 """
 
@@ -48,7 +48,7 @@ def test_the_claimed_gpu_becomes_the_current_one(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: SimpleNamespace(uuid=f"u{index}"))
     monkeypatch.setattr(torch.cuda, "set_device", current.append)
-    monkeypatch.setattr(gpus, "claim", lambda uuids: uuids.index("u2"))
+    monkeypatch.setattr(gpus, "claim", lambda uuids, wanted: [uuids.index("u2")])
     assert [hardware.claim(torch.device("cuda"))] == current == [torch.device("cuda:2")]
 
 

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.tiny import ROOT, read_jsonl
-from tokenmill.config import schema
+from tokenmill.config import schema, training
 from tokenmill.config.load import validate
 
 STAGES = [
@@ -21,8 +21,10 @@ STAGES = [
     "keep",
     "encode",
     "pack",
+    "convert",
     "train",
     "export",
+    "generate",
     "datamodules",
     "inspect",
     "workflow",
@@ -50,8 +52,8 @@ def test_every_config_key_is_documented():
         schema.Screen,
         schema.Dataset,
         schema.MixEntry,
-        schema.Model,
-        schema.Train,
+        training.Model,
+        training.Train,
     ):
         assert [key for key in model.model_fields if f"`{key}`" not in page] == []
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import string
 from collections import Counter
 from pathlib import Path
@@ -101,3 +102,33 @@ def plain_ids(folder, texts, eos=EOS):
 
 
 ARCHITECTURE = {"name": "SmolLM2-135M", "n_layer": 2, "n_embd": 24, "n_head": 3, "intermediate_size": 32}
+_SMALL = {"n_layer": 2, "n_embd": 32, "n_head": 4, "head_size": 8, "intermediate_size": 40, "block_size": 64}
+_GROUPED = _SMALL | {"n_query_groups": 2}
+# An architecture, whether to tie its embeddings, and what transformers calls it.
+FAMILIES = [
+    (ARCHITECTURE, True, "llama"),
+    (ARCHITECTURE | {"bias": True, "rope_condense_ratio": 2, "norm_eps": 1e-3}, False, "llama"),
+    (_GROUPED | {"name": "Llama-3.2-1B"}, False, "llama"),
+    (_GROUPED | {"name": "Mistral-7B-v0.1", "sliding_window_size": 5}, False, "mistral"),
+    (_GROUPED | {"name": "Qwen2.5-0.5B"}, True, "qwen2"),
+    (_GROUPED | {"name": "Qwen3-0.6B", "head_size": 16}, False, "qwen3"),
+    (_SMALL | {"name": "pythia-14m"}, False, "gpt_neox"),
+    (_SMALL | {"name": "pythia-14m", "parallel_residual": False, "gelu_approximate": "tanh"}, True, "gpt_neox"),
+]
+
+
+def save_language_model(folder, tokenizer, model_type="llama", **settings):
+    """Random weights in stock transformers' form, large enough for position and epsilon to matter."""
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 40}
+    sizes |= {} if model_type == "gpt_neox" else {"num_key_value_heads": 2}
+    defaults = {"vocab_size": 640, "max_position_embeddings": 64, "initializer_range": 0.2}
+    defaults |= {"bos_token_id": 1, "eos_token_id": 1}
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(model_type, **sizes | defaults | settings)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    with torch.no_grad():
+        for weight in (each for each in model.parameters() if each.dim() == 1):
+            weight += 0.1 * torch.randn_like(weight)
+    model.save_pretrained(folder)
+    shutil.copytree(tokenizer, folder, dirs_exist_ok=True)
+    return model

@@ -5,13 +5,15 @@ import io
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from tokenmill import __version__, layout
 from tokenmill.errors import UserError
 from tokenmill.job import plain_errors
 from tokenmill.progress import show_on_console
+
+_TOP_P = 0.95
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
@@ -36,6 +38,33 @@ def _classify(arguments: argparse.Namespace) -> None:
     classify(scorer, arguments.texts, arguments.json)
 
 
+def _generate(arguments: argparse.Namespace) -> None:
+    if arguments.system is not None and not arguments.chat:
+        raise UserError("--system needs --chat.")
+    if not arguments.temperature and (arguments.top_p or arguments.seed is not None):
+        raise UserError("--top-p and --seed have no effect with --temperature 0.")
+
+    import torch
+
+    from tokenmill import hardware
+    from tokenmill.generate import command
+    from tokenmill.generate.model import find_model
+    from tokenmill.generate.writer import Sampling, Writer
+    from tokenmill.read.console import given_texts
+
+    show_on_console("generate")
+    sampling = Sampling(arguments.max_new_tokens, arguments.temperature, arguments.top_p or _TOP_P)
+    device = hardware.named_device(arguments.device)
+    with hardware.enough_memory("Try --device cpu."):
+        writer = Writer(find_model(arguments.model), arguments.model, device, sampling, arguments.chat)
+        torch.seed() if arguments.seed is None else torch.manual_seed(arguments.seed)
+        if arguments.chat:
+            system = None if arguments.system is None else next(given_texts([arguments.system]))
+            command.hold_chat(writer, given_texts(arguments.texts), system)
+        else:
+            command.complete_each(writer, given_texts(arguments.texts))
+
+
 def _device(name: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]*))?", name):
         raise argparse.ArgumentTypeError(f"{name!r} is not auto, cpu, cuda or cuda:N")
@@ -46,6 +75,30 @@ def _positive(number: str) -> int:
     if not number.isdecimal() or not int(number):
         raise argparse.ArgumentTypeError(f"{number!r} is not a whole number above 0")
     return int(number)
+
+
+def _between(kind: type[float], least: float, most: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) <= most:
+            raise argparse.ArgumentTypeError(f"{text} is not between {least} and {most}")
+        return value
+
+    return number
+
+
+def _add_generate(generate: argparse.ArgumentParser) -> None:
+    add = generate.add_argument
+    add("model", metavar="MODEL", help="the name of a model trained here, a folder, a Hub id or id@revision")
+    texts = "without any, each line of standard input is one; on a terminal, you are prompted"
+    add("texts", metavar="PROMPT", nargs="*", default=[], help=texts)
+    add("--chat", action="store_true", help="the prompts are your turns in one conversation")
+    add("--system", metavar="TEXT", help="the conversation's system turn")
+    add("--max-new-tokens", type=_positive, default=256, metavar="N", help="for each prompt (default: 256)")
+    add("--temperature", type=_between(float, 0, 100), default=0.8, metavar="T", help="0 is greedy (default: 0.8)")
+    add("--top-p", type=_between(float, 1e-6, 1), metavar="P", help=f"default: {_TOP_P}")
+    add("--seed", type=_between(int, 0, 2**32 - 1), metavar="N", help="default: another one each time")
+    add("--device", type=_device, default="auto", help="auto (the default), cpu, cuda or cuda:N")
+    generate.set_defaults(run=_generate)
 
 
 def _add_classify(classify: argparse.ArgumentParser) -> None:
@@ -67,6 +120,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     summary = "score texts with a classifier"
     _add_classify(commands.add_parser("classify", help=summary, description=summary))
+
+    summary = "complete a prompt, or hold a chat"
+    _add_generate(commands.add_parser("generate", help=summary, description=summary))
 
     summary = "show a dataset's accounts, or decode one of its blocks"
     inspect = commands.add_parser("inspect", help=summary, description=summary)

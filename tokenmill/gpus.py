@@ -28,25 +28,31 @@ def count() -> int:
 
 
 @cache
-def claim(uuids: tuple[str, ...]) -> int:
-    """Wait until one of these GPUs is free of this user's other jobs, and return its index.
+def claim(uuids: tuple[str, ...], wanted: int = 1) -> list[int]:
+    """Wait until enough of these GPUs are free of this user's other jobs, and return their indexes.
 
     Locks go by UUID, as indexes differ with CUDA_VISIBLE_DEVICES. A lock ends with the process, as its GPU memory does.
     """
     folder = Path(tempfile.gettempdir(), f"tokenmill-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     locks = [os.open(folder / f"gpu-{uuid}.lock", os.O_CREAT | os.O_WRONLY, 0o600) for uuid in uuids]
-    if (index := _lock_one(locks)) is None:
-        log.info("waiting for a GPU: other tokenmill jobs have them all")
-    while index is None:
+    if not (indexes := _lock(locks, wanted)):
+        log.info(f"waiting for {'a GPU' if wanted == 1 else f'{wanted} GPUs'}: other tokenmill jobs have them")
+    while not indexes:
         time.sleep(_SECONDS_BETWEEN_TRIES)
-        index = _lock_one(locks)
-    return index
+        indexes = _lock(locks, wanted)
+    return indexes
 
 
-def _lock_one(locks: list[int]) -> int | None:
+def _lock(locks: list[int], wanted: int) -> list[int]:
+    """All or none: two jobs that each held some would wait for ever."""
+    held = []
     for index, lock in enumerate(locks):
         with suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return index
-    return None
+            held.append(index)
+        if len(held) == wanted:
+            return held
+    for index in held:
+        fcntl.flock(locks[index], fcntl.LOCK_UN)
+    return []

@@ -17,13 +17,30 @@ def best_device() -> torch.device:
     return torch.device("cuda") if torch.cuda.is_available() else CPU
 
 
-def claim(kind: torch.device) -> torch.device:
-    """Return a device of this kind: for CUDA, one that no other job has."""
+def named_device(name: str) -> torch.device:
+    """For a command's --device. A GPU is shared, not claimed: a prompt may stay open for hours."""
+    if (device := best_device() if name == "auto" else torch.device(name)).type == "cuda":
+        if (index := int(name.partition(":")[2] or 0)) >= (count := torch.cuda.device_count()):
+            raise UserError(f"--device {name}: torch finds {count or 'no'} GPU{'s' * (count > 1)} here.")
+        torch.cuda.set_device(index)
+    return device
+
+
+def claim_several(kind: torch.device, wanted: int) -> list[torch.device]:
+    """Return devices of this kind: for CUDA, ones that no other job has."""
     if kind.type != "cuda":
-        return kind
+        return [kind] * wanted
     uuids = tuple(str(torch.cuda.get_device_properties(index).uuid) for index in range(torch.cuda.device_count()))
-    device = torch.device("cuda", gpus.claim(uuids))
-    torch.cuda.set_device(device)
+    if wanted > len(uuids):
+        raise UserError(f"`devices` is {wanted}, but this job sees {len(uuids)} GPUs. Lowering it restarts nothing.")
+    return [torch.device("cuda", index) for index in gpus.claim(uuids, wanted)]
+
+
+def claim(kind: torch.device) -> torch.device:
+    """Return one device, which becomes the current one."""
+    (device,) = claim_several(kind, 1)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     return device
 
 

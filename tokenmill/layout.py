@@ -13,6 +13,7 @@ RESULTS = Path("results")
 STATE = Path(".tokenmill")
 PLANS = STATE / "plans"
 SCANS = STATE / "scans.json"
+HELD_LOCKS = STATE / "locks"
 RETIRED = STATE / "retired"
 RETIRED_FLAG = str(STATE / "retire.done")
 
@@ -40,8 +41,13 @@ RECORD = PACKED + "/{split}/{source}.{shard}.parquet"
 INDEX = PACKED + "/{split}/index.json"
 MANIFEST = PACKED + "/dataset.json"
 TOKENIZER = PACKED + "/tokenizer"
+CONVERTED = "results/converted/{key}"
 CHECKPOINT = "results/checkpoints/{model}/final"
 PREVIOUS_CHECKPOINT = "results/checkpoints/{model}/previous"
+# No rule declares these two, as Snakemake deletes a job's outputs before it tries again. `run` stands for the content
+# of all that the weights depend on.
+RESUME_POINTS = "results/checkpoints/{model}/resume/{run}"
+TENSORBOARD = "results/checkpoints/{model}/tensorboard/{run}"
 LIVE_LOSSES = "logs/train/{model}.csv"
 MODEL = "results/models/{model}"
 

@@ -59,14 +59,24 @@ def new_folder(target: Path) -> Iterator[Path]:
         shutil.rmtree(previous, ignore_errors=True)
 
 
-def copy_folder(source: Path, target: Path) -> None:
+def remove_folder(target: Path) -> None:
+    """Remove a folder, if it is there, so that no part of it is ever seen under its name."""
+    if target.exists():
+        shutil.rmtree(target.rename(_beside(target)), ignore_errors=True)
+
+
+def link_files(source: Path, target: Path) -> None:
     """Copy by hard links where the file system has them. That is safe, as we never change a stored file in place."""
+    for file in source.glob("[!.]*"):
+        try:
+            os.link(file, target / file.name)
+        except OSError:
+            shutil.copyfile(file, target / file.name)
+
+
+def copy_folder(source: Path, target: Path) -> None:
     with new_folder(target) as folder:
-        for file in source.glob("[!.]*"):
-            try:
-                os.link(file, folder / file.name)
-            except OSError:
-                shutil.copyfile(file, folder / file.name)
+        link_files(source, folder)
 
 
 def write_json(target: Path, value: object) -> None:

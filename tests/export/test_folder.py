@@ -11,15 +11,13 @@ from litgpt.config import name_to_config
 from litgpt.scripts.convert_hf_checkpoint import convert_hf_checkpoint
 
 from tests.drive import files_under, plan, run
-from tests.tiny import ARCHITECTURE, PAGES, TEXTS, plain_ids
+from tests.tiny import ARCHITECTURE, FAMILIES, PAGES, TEXTS, plain_ids
+from tokenmill.convert import checkpoint, family, gate, weights
 from tokenmill.encode.tokenizer import Tokenizer
 from tokenmill.errors import UserError
-from tokenmill.export import family, gate, weights
 from tokenmill.export.folder import _write_model
 
 MODEL, FINAL = Path("results/models/lm"), Path("results/checkpoints/lm/final")
-SMALL = {"n_layer": 2, "n_embd": 32, "n_head": 4, "head_size": 8, "intermediate_size": 40, "block_size": 64}
-GROUPED = SMALL | {"n_query_groups": 2}
 
 
 @pytest.fixture
@@ -29,19 +27,7 @@ def config(training):
     )
 
 
-@pytest.mark.parametrize(
-    ("architecture", "tied", "model_type"),
-    [
-        (ARCHITECTURE, True, "llama"),
-        (ARCHITECTURE | {"bias": True, "rope_condense_ratio": 2, "norm_eps": 1e-3}, False, "llama"),
-        (GROUPED | {"name": "Llama-3.2-1B"}, False, "llama"),
-        (GROUPED | {"name": "Mistral-7B-v0.1", "sliding_window_size": 5}, False, "mistral"),
-        (GROUPED | {"name": "Qwen2.5-0.5B"}, True, "qwen2"),
-        (GROUPED | {"name": "Qwen3-0.6B", "head_size": 16}, False, "qwen3"),
-        (SMALL | {"name": "pythia-14m"}, False, "gpt_neox"),
-        (SMALL | {"name": "pythia-14m", "parallel_residual": False, "gelu_approximate": "tanh"}, True, "gpt_neox"),
-    ],
-)
+@pytest.mark.parametrize(("architecture", "tied", "model_type"), FAMILIES)
 def test_stock_transformers_loads_the_trained_model_and_generates(config, tokenizer, architecture, tied, model_type):
     run(config(architecture, tie_embeddings=tied))
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
@@ -75,8 +61,8 @@ def swap_query_and_key(converted):
 @pytest.mark.parametrize(
     ("module", "name", "corrupt"),
     [
-        (weights, "convert", swap_query_and_key),
-        (weights, "is_tied", lambda _: True),
+        (weights, "to_transformers", swap_query_and_key),
+        (checkpoint, "is_tied", lambda _: True),
         (family, "transformers_config", lambda fields: fields | {"rms_norm_eps": 1e-6}),
         (family, "transformers_config", lambda f: f | {"rope_theta": 1e4, "rope_parameters": {"rope_theta": 1e4}}),
     ],
@@ -86,7 +72,7 @@ def test_the_gate_refuses_a_corrupted_conversion_and_writes_nothing(config, monk
     run(config(), skip=["export"])
     right = getattr(module, name)
     monkeypatch.setattr(module, name, lambda *arguments: corrupt(right(*arguments)))
-    with pytest.raises(UserError, match=r"would be another model.*logits differ"):
+    with pytest.raises(UserError, match=r"would be another model.*logits .* differ"):
         run(config(), only=["export"])
     assert files_under("results/models") == []
 
@@ -128,18 +114,18 @@ def test_every_architecture_of_litgpt_is_mapped_or_refused():
 
 
 def test_blocks_longer_than_the_models_context_are_refused_while_planning(config):
-    with pytest.raises(UserError, match="block_size is 16, but dataset 'data' has a sequence_length of 32"):
+    with pytest.raises(UserError, match=r"block_size\) is 16 tokens, but dataset 'data' has a sequence_length of 32"):
         plan(config(ARCHITECTURE | {"block_size": 16}))
 
 
 @pytest.mark.hub
 def test_a_model_that_amplifies_rounding_passes_the_gate_but_not_with_another_epsilon():
-    checkpoint = Path(shutil.copytree(snapshot_download("EleutherAI/pythia-14m"), "pythia-14m"))
-    convert_hf_checkpoint(checkpoint, dtype="float32")
-    sample = Tokenizer(checkpoint).encode([" ".join(TEXTS[:3])])[0].tolist()
-    reference = _write_model(checkpoint, Path("out"), 0, {"sample": sample})
-    assert gate.check_logits(Path("out"), reference) < 2e-3
+    folder = Path(shutil.copytree(snapshot_download("EleutherAI/pythia-14m"), "pythia-14m"))
+    convert_hf_checkpoint(folder, dtype="float32")
+    sample = Tokenizer(folder).encode([" ".join(TEXTS[:3])])[0].tolist()
+    reference = _write_model(folder, Path("out"), 0, {"sample": sample})
+    assert gate.check_logits(gate.load_whole(Path("out")), reference) < 2e-3
     saved = json.loads(Path("out/config.json").read_text())
     Path("out/config.json").write_text(json.dumps(saved | {"layer_norm_eps": 1e-6}))
-    with pytest.raises(UserError, match="logits differ"):
-        gate.check_logits(Path("out"), reference)
+    with pytest.raises(UserError, match=r"logits .* differ"):
+        gate.check_logits(gate.load_whole(Path("out")), reference)

@@ -1,36 +1,19 @@
-import csv
+import itertools
 import json
 import math
+import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from litgpt import GPT, LLM, Config
 
-from tests.drive import files_under, read_folder, run, stock_tokens
+from tests.drive import run, stock_tokens
 from tests.tiny import ARCHITECTURE, PAGES, save_words
+from tests.train.runs import FINAL, differing, forget, learned_positions, report, train, weights
 from tokenmill.errors import UserError
-
-FINAL = Path("results/checkpoints/lm/final")
-
-
-def train(config):
-    run(config, skip=["export"])
-    with (FINAL / "metrics.csv").open() as file:
-        return [{key: float(cell) for key, cell in row.items() if cell} for row in csv.DictReader(file)]
-
-
-def weights():
-    return torch.load(FINAL / "lit_model.pth")
-
-
-def learned_positions(split):
-    """Work out from the records which tokens of a split are targets: those of documents, bar each block's first."""
-    mask = []
-    for path in sorted(Path(f"results/packed/data/{split}").glob("*.parquet")):
-        length = sum(row["tokens"] or 0 for row in read_folder(path.parent, path.name))
-        mask += [True] * length + [False] * (-length % 33)
-    return torch.tensor(mask).view(-1, 33)[:, 1:]
+from tokenmill.train import loop, speed
 
 
 def test_loss_falls_from_chance_and_the_csv_has_every_step(training):
@@ -60,6 +43,7 @@ def test_two_epochs_learn_every_token_exactly_twice(training):
 
 def test_the_same_seed_gives_the_same_weights_and_micro_batches_do_not_matter(training):
     def trained(**settings):
+        forget()
         rows = train(training(epochs=1, rows=PAGES[:5], **settings))
         return [row["grad_norm"] for row in rows[1:]], weights()["transformer.h.0.attn.qkv.weight"]
 
@@ -82,12 +66,6 @@ def test_without_validation_the_loss_before_and_after_is_on_training_blocks(trai
     assert loss["on"] == "training" and loss["after"] < loss["before"]
 
 
-def test_a_loss_that_is_not_finite_stops_the_run_without_a_checkpoint(training):
-    with pytest.raises(UserError, match=r"not finite at step \d. Lower train.learning_rate"):
-        train(training(steps=9, learning_rate=1e30))
-    assert files_under("results/checkpoints") == []
-
-
 def test_the_vocabulary_is_the_tokenizers_or_a_larger_one_that_was_asked_for(training):
     for overrides, rows in (({}, 600), ({"padded_vocab_size": 1024}, 600), ({"vocab_size": 700}, 700)):
         train(training(ARCHITECTURE | overrides, rows=PAGES[:3], steps=1))
@@ -104,12 +82,72 @@ def test_a_cut_chunk_is_noticed_before_training(training):
         run(training(), only=["train"])
 
 
-def test_the_trainer_draws_blocks_by_weight(training):
+def test_the_trainer_draws_blocks_by_weight_and_warns_of_each_source_that_it_repeats(training, messages):
     """A block of `web` has one target and one of `long` three, so the tokens learned tell how many each gave."""
     config = training(rows=[{"text": "a"}] * 9, validation=0, steps=2)
     Path("long.jsonl").write_text('{"text": "a a a"}')
     config["sources"].append({"name": "long", "path": "long.jsonl"})
     mix = [{"source": "web", "weight": 1}, {"source": "long", "weight": 3}]
     config["datasets"][0] |= {"tokenizer": save_words("?.a", eos_token_id=1), "packing": "none", "mix": mix}
-    run(config, skip=["export"])
-    assert json.loads(Path("results/checkpoints/lm/final/training.json").read_text())["tokens"] == 4 * 1 + 12 * 3
+    train(config)
+    assert report()["tokens"] == 4 * 1 + 12 * 3
+    assert report()["passes_by_source"] == {"web": 4 / 9, "long": 12}
+    assert "passes: 0.44 over web, 12.00 over long" in messages.text
+    assert re.findall(r"source (\w+) is repeated", messages.text) == ["long"]
+
+
+def test_one_epoch_gives_no_warning(training, messages):
+    train(training(rows=PAGES[:5]))
+    assert "passes: 1.00 over web" in messages.text and "warning" not in messages.text
+
+
+def test_a_list_of_seeds_gives_the_models_that_each_seed_gives_alone(training):
+    train(training(rows=PAGES[:5], steps=2, seed=7))
+    run(training(rows=PAGES[:5], steps=2, seed=[3, 7]), skip=["export"])
+    assert differing(weights("lm-seed7"), weights()) == []
+    assert differing(weights("lm-seed3"), weights()) == list(weights())
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_the_run_is_that_of_a_plain_loop_over_stock_litgpt_and_torchs_optimisers(training, optimizer):
+    """Each step takes all blocks, so their order does not matter. The gradient is always clipped."""
+    settings = {"batch_size": 99, "micro_batch_size": 5, "learning_rate": 0.01, "max_grad_norm": 0.05}
+    config = training(rows=PAGES[:3], validation=0, optimizer=optimizer, steps=1, **settings | {"learning_rate": 1e-30})
+    train(config)
+    model = GPT(Config.from_checkpoint(FINAL))
+    model.load_state_dict(first := weights())
+    blocks = torch.tensor(stock_tokens("results/packed/data/train", 32)).view(-1, 33)
+    settings |= {"batch_size": len(blocks), "steps": 4}
+    rows = train(training(rows=PAGES[:3], validation=0, optimizer=optimizer, **settings))
+
+    inner = [each for each in model.transformer.h.parameters() if each.dim() == 2]
+    groups = [{"params": [model.lm_head.weight, model.transformer.wte.weight, *inner * (optimizer == "adamw")]}]
+    groups.append({"params": [each for each in model.parameters() if each.dim() == 1], "weight_decay": 0})
+    stock = [torch.optim.AdamW(groups, betas=(0.9, 0.95), weight_decay=0.1)]
+    stock += [torch.optim.Muon(inner, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")] * (optimizer == "muon")
+    for row in rows[1:]:
+        losses = torch.nn.functional.cross_entropy(model(blocks[:, :-1]).mT, blocks[:, 1:], reduction="none")
+        (loss := losses[learned_positions("train")].mean()).backward()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 0.05)
+        assert norm > 0.05 and [loss.item(), norm] == pytest.approx([row["train_loss"], row["grad_norm"]], rel=5e-3)
+        for each in stock:
+            for group in each.param_groups:
+                group["lr"] = row["learning_rate"]
+            each.step()
+        model.zero_grad()
+    # torch's Muon rounds to bf16.
+    for name, expected in model.state_dict().items():
+        error = (weights()[name] - expected).norm() / (expected - first[name]).norm()
+        assert error < (1e-3 if optimizer == "adamw" else 0.05), name
+
+
+def test_progress_shows_tokens_without_filling_by_the_clock_with_mfu_and_time_left(training, monkeypatch, messages):
+    """A step takes ten seconds, and has eight documents of 3 targets in blocks of 32."""
+    config = training(rows=[{"text": "a a a"}] * 8, validation=0, steps=9)
+    config["datasets"][0] |= {"tokenizer": save_words("?.a", eos_token_id=1), "packing": "none"}
+    monkeypatch.setattr(speed, "time", SimpleNamespace(monotonic=itertools.count(0, 10).__next__))
+    inner = 2 * (4 * 24 * 24 + 3 * 24 * 32 + 2 * 24)
+    per_token = 6 * (inner + 3 * 24) + 12 * 2 * 24 * 32
+    monkeypatch.setattr(loop, "peak_flops", lambda *_: 2.4 * per_token * 4)
+    train(config)
+    assert re.search(r"step 2 of 9: loss \d.\d+, 2 tokens/s, MFU 25%, 0:01:10 left", messages.text)

@@ -11,7 +11,7 @@ import yaml
 
 from tests.drive import documents, plan, read_folder, snakemake, stock_tokens, would_run
 from tests.tiny import ARCHITECTURE, PAGES, TEXTS, plain_ids, write_jsonl
-from tokenmill.config import schema
+from tokenmill.config import schema, training
 from tokenmill.errors import UserError
 from tokenmill.workflow.summary import summarise
 
@@ -72,7 +72,7 @@ def test_a_dry_run_shows_every_job_and_each_leaves_a_log(first_run):
     assert len([log for log in (folder / "logs").rglob("*.log") if log.read_text()]) == sum(planned.values()) == 14
 
 
-def test_a_touch_a_comment_a_respelling_and_micro_batch_size_redo_nothing(finished):
+def test_a_touch_a_comment_a_respelling_and_other_devices_redo_nothing(finished):
     for path in [*Path().glob("*.*l"), *Path("encoder").iterdir(), *Path("tokenizer").iterdir()]:
         path.touch()
     Path("encoder/README.md").write_text("A new card.")
@@ -80,7 +80,7 @@ def test_a_touch_a_comment_a_respelling_and_micro_batch_size_redo_nothing(finish
     edit("config.yaml", "sources:", "# A comment.\nsources:")
     edit("config.yaml", "int_score >= 2, top: 0.9", "(int_score>=2), top: 9e-1")
     edit("config.yaml", "path: web.jsonl, shard_size: 60kB", "shard_size: 60_000, text: text, path: ./web.jsonl")
-    edit("config.yaml", "batch_size: 64", "micro_batch_size: 2")
+    edit("config.yaml", "batch_size: 64", "micro_batch_size: 2, devices: 20")
     assert "Nothing to be done" in snakemake()
 
 
@@ -159,7 +159,11 @@ FROM_CLASSIFIER = {"classifier", "copy", "prepare"} | FROM_SCORE
 NEW_TRAINING = {
     **{"tokens": 99, "epochs": 2, "steps": 9, "batch_size": 2, "learning_rate": 1, "schedule": "cosine", "warmup": 0},
     **{"weight_decay": 0, "max_grad_norm": 2, "tie_embeddings": True, "precision": "fp32", "validate_every": 1},
-    **{"validation_blocks": 1, "seed": 1},
+    **{"validation_blocks": 1, "seed": 1, "optimizer": "adamw"},
+}
+NEW_EXECUTION = {
+    **{"micro_batch_size": 1, "devices": 2, "nodes": 2, "strategy": "fsdp", "checkpoint_every": 1},
+    **{"compile": True, "deterministic": False},
 }
 SETTINGS = [
     *[("Source", "path", "copy.jsonl", FROM_SCORE), ("Source", "text", "id", FROM_SCORE)],
@@ -181,7 +185,7 @@ SETTINGS = [
     *[("Dataset", "validation", 0, FROM_PACK), ("Dataset", "packing", "none", FROM_PACK)],
     ("Model", "architecture", ARCHITECTURE | {"n_layer": 1}, FROM_TRAIN),
     *[("Train", key, value, FROM_TRAIN) for key, value in NEW_TRAINING.items()],
-    ("Train", "micro_batch_size", 1, set()),
+    *[("Train", key, value, set()) for key, value in NEW_EXECUTION.items()],
 ]
 
 
@@ -236,15 +240,16 @@ def test_the_settings_of_conversations_are_tracked_and_a_weight_packs_nothing_ag
 
 def test_no_setting_is_missing_from_the_three_tests_above():
     sections = ("Source", "Labels", "Classifier", "MixEntry", "Dataset", "Train", "Model")
-    keys = {(section, key) for section in sections for key in getattr(schema, section).model_fields}
+    keys = {(section, key) for section in sections for key in (vars(schema) | vars(training))[section].model_fields}
     structure = {"name", "score_with", "labels", "source", "mix", "dataset", "train"}
-    one_meaning = {"optimizer"}
+    # tests/train/test_start.py follows this one.
+    elsewhere = {"init_from"}
     # These only choose files, which tests/fetch/test_data.py follows into the jobs.
     on_the_hub = {"hub", "subset", "files", "split", "revision"}
     # It needs a CSV file, and reaches jobs just as `encoding` does.
-    one_meaning.add("quoted")
+    elsewhere.add("quoted")
     untested = {key for _, key in keys - {setting[:2] for setting in SETTINGS}} - {each[1] for each in CHAT_SETTINGS}
-    assert untested | {"mix"} == structure | one_meaning | on_the_hub | {"positive_label", "classifier", "weight"}
+    assert untested | {"mix"} == structure | elsewhere | on_the_hub | {"positive_label", "classifier", "weight"}
 
 
 def test_after_shard_size_changes_no_stale_shard_is_left(finished):

@@ -41,15 +41,10 @@ def load_classifier(model: str, running: Running, device_name: str, max_length: 
 
 
 def _device(name: str, running: Running) -> torch.device:
-    """A GPU is shared, not claimed: a prompt may stay open for hours."""
-    if name in ("auto", "cpu"):
-        return device_for(running) if name == "auto" else hardware.CPU
-    if running.needs_cpu:
+    if name == "auto":
+        return device_for(running)
+    if name != "cpu" and running.needs_cpu:
         raise UserError(
             f"only the torch backend runs on {name}, and not in int8. Remove --device, or the other option."
         )
-    if int(name.partition(":")[2] or 0) >= (count := torch.cuda.device_count()):
-        raise UserError(f"--device {name}: torch finds {count or 'no'} GPU{'s' * (count > 1)} here.")
-    device = torch.device(name)
-    torch.cuda.set_device(device.index or 0)
-    return device
+    return hardware.named_device(name)

@@ -1,23 +1,17 @@
-"""The typed config. Every default lives here, and docs/config.md lists every key."""
+"""The typed config. Every default lives here or in training.py, and docs/config.md lists every key."""
 
 import codecs
 import math
 import re
-from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
-from tokenmill import layout
-from tokenmill.config import architecture, expression, placeholders
-from tokenmill.config.numbers import Count, Real, Size, exact
+from tokenmill.config import expression, placeholders
+from tokenmill.config.fields import Name, Paths, Positive, Precision, Text, as_list, not_blank, refuse_given
+from tokenmill.config.numbers import Real, Size, exact
+from tokenmill.config.training import Model
 from tokenmill.job import Frozen
-
-
-def _name(value: str) -> str:
-    if not re.fullmatch(layout.NAME, value) or len(value) > 64:
-        raise ValueError(f"{value!r} becomes a folder name: use up to 64 letters, digits, '_', '-' and '.'.")
-    return value
 
 
 def _has_a_unit(size: int) -> int:
@@ -26,26 +20,6 @@ def _has_a_unit(size: int) -> int:
     return size
 
 
-def _not_blank(value: object) -> object:
-    # In YAML a forgotten value is null, which must not come to mean "keep everything" or "train for one epoch".
-    if value is None:
-        raise ValueError("has no value. Give one, or remove the key.")
-    return value
-
-
-def _as_list(value: object) -> object:
-    return [] if value is None else [value] if isinstance(value, str) else value
-
-
-def _as_section(value: object) -> object:
-    return {} if value is None else value
-
-
-Name = Annotated[str, AfterValidator(_name)]
-Text = Annotated[str, Field(min_length=1)]
-Positive = Annotated[Count, Field(ge=1)]
-Paths = Annotated[list[Text], BeforeValidator(_as_list), Field(min_length=1)]
-Precision = Literal["auto", "fp32", "bf16"]
 Packing = Literal["concat", "best_fit", "none"]
 LossOn = Literal["assistant", "all"]
 
@@ -62,11 +36,6 @@ def _has_a_column(template: str) -> str:
     if not placeholders.columns(template):
         raise ValueError(f"{template!r} has no {{column}}, so every row would give the same text.")
     return template
-
-
-def _refuse_given(model: Frozen, keys: Iterable[str], why: str) -> None:
-    if given := [f"`{key}`" for key in keys if key in model.model_fields_set]:
-        raise ValueError(f"{' and '.join(given)} {'has' if len(given) == 1 else 'have'} no use {why}.")
 
 
 class Encoded(Frozen):
@@ -101,12 +70,12 @@ class Source(Encoded):
     system: Text | None = None
     transform: Text | None = None
     shard_size: Annotated[Size, AfterValidator(_has_a_unit)] = 256_000_000
-    score_with: Annotated[list[str], BeforeValidator(_as_list)] = []
+    score_with: Annotated[list[str], BeforeValidator(as_list)] = []
 
     _given = field_validator(
         *("path", "hub", "subset", "files", "revision", "limit", "format", "tools", "system", "transform"),
         mode="before",
-    )(_not_blank)
+    )(not_blank)
 
     @field_validator("messages", mode="before")
     @classmethod
@@ -125,7 +94,7 @@ class Source(Encoded):
         if bool(self.path) == bool(self.hub):
             raise ValueError("give either `path`, for local files, or `hub`, for a data set on the Hub.")
         if self.path:
-            _refuse_given(self, ("subset", "files", "split", "revision"), "without `hub`")
+            refuse_given(self, ("subset", "files", "split", "revision"), "without `hub`")
         elif not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", str(self.hub), re.ASCII):
             raise ValueError(f"`hub` must be an id such as owner/name, not {self.hub!r}. A branch goes in `revision`.")
         if self.files and (self.subset or self.split != "train"):
@@ -136,9 +105,9 @@ class Source(Encoded):
         if len(ways) > 1:
             raise ValueError(f"`{ways[0]}` and `{ways[1]}` each say how a row becomes a document. Keep one.")
         if not (self.messages or self.transform):
-            _refuse_given(self, ["tools"], "without `messages` or `transform`")
+            refuse_given(self, ["tools"], "without `messages` or `transform`")
         if not isinstance(self.messages, str):
-            _refuse_given(self, ["system"], "unless `messages` is a column")
+            refuse_given(self, ["system"], "unless `messages` is a column")
         if self.transform and not re.fullmatch(r".+\.py:\w+", self.transform):
             raise ValueError(
                 f"`transform` must name a file and a function, as in rows.py:convert, not {self.transform!r}."
@@ -209,7 +178,7 @@ class Classifier(Running):
     labels: Labels | None = None
     screen: Screen | None = None
 
-    _given = field_validator("screen", mode="before")(_not_blank)
+    _given = field_validator("screen", mode="before")(not_blank)
 
     @model_validator(mode="after")
     def _one_output_with_labels(self) -> Self:
@@ -225,7 +194,7 @@ class MixEntry(Frozen):
     top: Annotated[Real, Field(gt=0, le=1)] | None = None
     weight: Annotated[Real, Field(gt=0)] | None = None
 
-    _given = field_validator("keep", "top", "weight", mode="before")(_not_blank)
+    _given = field_validator("keep", "top", "weight", mode="before")(not_blank)
 
 
 class Dataset(Frozen):
@@ -238,7 +207,7 @@ class Dataset(Frozen):
     chat_template: Text | None = None
     loss_on: LossOn = "assistant"
 
-    _given = field_validator("tokenizer", "packing", "chat_template", mode="before")(_not_blank)
+    _given = field_validator("tokenizer", "packing", "chat_template", mode="before")(not_blank)
 
     @model_validator(mode="after")
     def _all_of_use(self) -> Self:
@@ -247,7 +216,7 @@ class Dataset(Frozen):
             raise ValueError(f"give a `weight` to every source of the mix, or to none: {unweighted[0]!r} has none.")
         if not self.tokenizer:
             keys = ["sequence_length", "packing", "chat_template", "loss_on", *(["validation"] * bool(self.validation))]
-            _refuse_given(self, keys, "without a `tokenizer`, as the dataset then ends at kept text")
+            refuse_given(self, keys, "without a `tokenizer`, as the dataset then ends at kept text")
             if not unweighted:
                 raise ValueError("`weight` is a share of training blocks, so it has no use without a `tokenizer`.")
         return self
@@ -257,43 +226,8 @@ class Dataset(Frozen):
         return bool({"chat_template", "loss_on"} & self.model_fields_set)
 
 
-class Train(Frozen):
-    tokens: Positive | None = None
-    epochs: Annotated[Real, Field(gt=0)] | None = None
-    steps: Positive | None = None
-    batch_size: Positive = 64
-    micro_batch_size: Positive | None = None
-    learning_rate: Annotated[Real, Field(gt=0)] = 1e-3
-    optimizer: Literal["adamw"] = "adamw"
-    schedule: Literal["wsd", "cosine"] = "wsd"
-    warmup: Annotated[Real, Field(ge=0, le=0.5)] = 0.05
-    weight_decay: Annotated[Real, Field(ge=0)] = 0.1
-    max_grad_norm: Annotated[Real, Field(gt=0)] = 1.0
-    tie_embeddings: bool = False
-    precision: Precision = "auto"
-    validate_every: Positive | None = None
-    validation_blocks: Positive = 256
-    seed: Annotated[Count, Field(ge=0, lt=2**32)] = 0
-
-    _given = field_validator("tokens", "epochs", "steps", mode="before")(_not_blank)
-
-    @model_validator(mode="after")
-    def _one_length(self) -> Self:
-        given = [key for key in ("tokens", "epochs", "steps") if getattr(self, key) is not None]
-        if len(given) > 1:
-            raise ValueError(f"{' and '.join(given)} each set the length of the run; give only one.")
-        return self
-
-
-class Model(Frozen):
-    name: Name
-    dataset: str
-    architecture: Annotated[dict[str, Any], BeforeValidator(architecture.check)]
-    train: Annotated[Train, BeforeValidator(_as_section)] = Train()
-
-
 class Config(Frozen):
-    sources: Annotated[list[Source], BeforeValidator(_as_list)] = []
-    classifiers: Annotated[list[Classifier], BeforeValidator(_as_list)] = []
-    datasets: Annotated[list[Dataset], BeforeValidator(_as_list)] = []
-    models: Annotated[list[Model], BeforeValidator(_as_list)] = []
+    sources: Annotated[list[Source], BeforeValidator(as_list)] = []
+    classifiers: Annotated[list[Classifier], BeforeValidator(as_list)] = []
+    datasets: Annotated[list[Dataset], BeforeValidator(as_list)] = []
+    models: Annotated[list[Model], BeforeValidator(as_list)] = []

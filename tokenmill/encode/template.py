@@ -18,6 +18,7 @@ from tokenmill.read.verbatim import to_json
 from tokenmill.stored import read_json
 
 _CHATML = Path(__file__).with_name("chatml.jinja")
+_NAME_ONE = "Set `chat_template` to chatml, a file, or a model that has one."
 # Some templates print the date, and chunks must not depend on the day on which they were packed.
 TODAY = datetime(2025, 1, 1)
 
@@ -47,7 +48,7 @@ def find_template(name: str) -> Path | None:
     return None
 
 
-def read_template(path: Path, name: str) -> dict[str, str]:
+def read_template(path: Path, name: str, remedy: str = _NAME_ONE) -> dict[str, str]:
     """Return the text of a template file, or those of a model's folder: `default` and perhaps `tool_use`."""
     file = path / "chat_template.jinja" if path.is_dir() else path
     if file.is_file() and file.suffix != ".json":
@@ -62,7 +63,7 @@ def read_template(path: Path, name: str) -> dict[str, str]:
         )
         if named.get("default"):
             return {key: named[key] for key in ("default", "tool_use") if key in named}
-    raise UserError(f"{name} has no chat template. Set `chat_template` to chatml, a file, or a model that has one.")
+    raise UserError(f"{name} has no chat template. {remedy}")
 
 
 def named_tokens(folder: Path) -> dict[str, str]:

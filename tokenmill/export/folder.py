@@ -1,18 +1,18 @@
 """The export job."""
 
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from litgpt import GPT, Config
 
 from tokenmill import __version__, layout
+from tokenmill.convert import checkpoint as checkpoints
+from tokenmill.convert import gate, weights
 from tokenmill.encode.template import read_template, template_settings
 from tokenmill.encode.tokenizer import Tokenizer
-from tokenmill.errors import UserError, first_line
-from tokenmill.export import family, gate, weights
+from tokenmill.errors import UserError
+from tokenmill.export.gate import check_tokenizer
 from tokenmill.export.job import REPORT_FILE, REPORT_VERSION, ExportJob
 from tokenmill.progress import log
 from tokenmill.stored import new_folder, read_json, write_json
@@ -32,8 +32,8 @@ def export_model(job: ExportJob, threads: int) -> None:
         is_chat = report.get("end_of_turn_id") is not None
         tokenizer.save(folder, template_settings(read_template(checkpoint, job.model), checkpoint) if is_chat else {})
         try:
-            gate.check_tokenizer(folder, tokenizer, report["sample"])
-            difference = gate.check_logits(folder, reference)
+            check_tokenizer(folder, tokenizer, report["sample"])
+            difference = gate.check_logits(gate.load_whole(folder), reference)
         except UserError as error:
             raise UserError(
                 f"the export of {checkpoint} would be another model, so none is written: {error}."
@@ -46,21 +46,10 @@ def export_model(job: ExportJob, threads: int) -> None:
 
 def _write_model(checkpoint: Path, folder: Path, eos_id: int, report: dict[str, Any]) -> gate.Reference:
     """Write the weights and their config, and return litgpt's logits for the sample."""
-    config = Config.from_file(checkpoint / "model_config.yaml")
-    try:
-        state = torch.load(checkpoint / "lit_model.pth", mmap=True, weights_only=True)
-    except RuntimeError as error:
-        raise UserError(f"cannot read {checkpoint / 'lit_model.pth'}: {first_line(error)}") from None
+    config, state = checkpoints.read_config(checkpoint), checkpoints.read_weights(checkpoint)
     # Every document in training follows an EOS, so that is also what starts a text from nothing.
     special = {"bos_token_id": eos_id, "eos_token_id": eos_id}
-    fields: dict[str, Any] = (
-        family.transformers_config(config) | special | {"tie_word_embeddings": weights.is_tied(state)}
-    )
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**deepcopy(fields)))
-        source = GPT(config)
-    model.load_state_dict(weights.convert(state, config, fields["model_type"]), assign=True)
-    model.tie_weights()
+    model, fields = weights.as_transformers(config, state, special)
     stops = eos_id if report.get("end_of_turn_id") in (None, eos_id) else [report["end_of_turn_id"], eos_id]
     model.generation_config = transformers.GenerationConfig(
         bos_token_id=eos_id, eos_token_id=stops, pad_token_id=eos_id
@@ -69,13 +58,12 @@ def _write_model(checkpoint: Path, folder: Path, eos_id: int, report: dict[str, 
     # transformers 5 saves only its own spelling of the rope settings.
     write_json(folder / "config.json", dict(sorted((read_json(folder / "config.json") | fields).items())))
 
-    source.load_state_dict(state, assign=True)
-    source.cos, source.sin = source.rope_cache(device=torch.device("cpu"))
-    return gate.litgpt_reference(source.eval(), report["sample"])
+    return gate.litgpt_reference(checkpoints.as_model(config, state), report["sample"])
 
 
 def _card(name: str, report: dict[str, Any], difference: float) -> str:
-    loss = report["loss"]
+    loss, start = report["loss"], report["job"].get("start")
+    origin = "random weights" if not start else "a local checkpoint" if start["is_folder"] else f"`{start['name']}`"
     return f"""---
 library_name: transformers
 pipeline_tag: text-generation
@@ -85,7 +73,7 @@ tags:
 
 # `{name}`
 
-A language model, trained from random weights with tokenmill {__version__}.
+A language model, trained from {origin} with tokenmill {__version__}.
 
 | | |
 |---|---|

@@ -55,8 +55,10 @@ def _download(repo: str, revision: str, use: models.Use) -> Path:
     if use == "tokenizer":
         snapshot = download(*models.TOKENIZER_FILES)
     else:
-        for weights in models.WEIGHT_FILES:
-            snapshot = download(*models.SETTINGS_FILES, weights)
+        checkpoint = use == "checkpoint"
+        settings = [*models.SETTINGS_FILES, *[*models.TOKENIZER_FILES, models.LITGPT_CONFIG] * checkpoint]
+        for weights in [*models.WEIGHT_FILES, *[models.LITGPT_WEIGHTS] * checkpoint]:
+            snapshot = download(*settings, weights)
             if any(snapshot.glob(weights)):
                 break
     models.require_files(snapshot, use, repo)

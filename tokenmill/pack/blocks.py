@@ -69,6 +69,17 @@ class Blocks:
             used = int(_used(self.record(chunk), chunk.hash, self.size)[number])
         return as_block(read_tokens(self._folder / chunk.file, self._dtype, number * self.size, self.size), used)
 
+    def later_starts(self, index: int) -> np.ndarray:
+        """Return where in a block its second document starts, and each after that."""
+        chunk, number = self.locate(index)
+        starts, first = _starts(self.record(chunk), chunk.hash), number * self.size
+        return starts[slice(*starts.searchsorted([first + 1, first + self.size]))] - first
+
+
+@lru_cache(maxsize=2048)
+def _starts(record: Path, content: str) -> np.ndarray:
+    return read_spans(record, ["start"])["start"].to_numpy()
+
 
 @lru_cache(maxsize=2048)
 def _used(record: Path, content: str, size: int) -> np.ndarray:

@@ -16,7 +16,8 @@ from tokenmill.plan.files import normal
 from tokenmill.plan.hashing import ScanCache, hash_file
 from tokenmill.stored import canonical, digest
 
-Use = Literal["model", "tokenizer"]
+# A checkpoint is a model with its tokenizer, in transformers' form or in litgpt's.
+Use = Literal["model", "tokenizer", "checkpoint"]
 
 TOKENIZER_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "config.json"),
@@ -25,6 +26,7 @@ TOKENIZER_FILES = (
 SETTINGS_FILES = ("*.json", "*.txt", "*.model", "*.codes")
 # In order of preference: a repository often holds the same weights in both forms.
 WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")
+LITGPT_WEIGHTS, LITGPT_CONFIG = "lit_model.pth", "model_config.yaml"
 
 _HUB_ID = re.compile(r"(?P<repo>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>.+))?", re.ASCII)
 
@@ -56,15 +58,25 @@ def needed_files(folder: Path, use: Use) -> list[Path]:
 
     if use == "tokenizer":
         return matching(*TOKENIZER_FILES)
+    if use == "checkpoint":
+        weights = ["*.index.json"] if is_transformers(folder) else [LITGPT_CONFIG, LITGPT_WEIGHTS]
+        return matching(*TOKENIZER_FILES, *weights) + next(filter(None, map(matching, WEIGHT_FILES)), [])
     return matching(*SETTINGS_FILES) + next(filter(None, map(matching, WEIGHT_FILES)), [])
 
 
+def is_transformers(folder: Path) -> bool:
+    return (folder / "config.json").exists() and any(any(folder.glob(pattern)) for pattern in WEIGHT_FILES)
+
+
 def require_files(folder: Path, use: Use, name: str) -> None:
-    if use == "tokenizer" and not (folder / "tokenizer.json").exists():
+    needs = f"config.json and {' or '.join(WEIGHT_FILES)}"
+    if use == "model" and not is_transformers(folder):
+        raise UserError(f"{name} is not a transformers model: that needs {needs}.")
+    is_litgpt = (folder / LITGPT_WEIGHTS).exists() and (folder / LITGPT_CONFIG).exists()
+    if use == "checkpoint" and not (is_litgpt or is_transformers(folder)):
+        raise UserError(f"{name} is not a model: that needs {needs}, or {LITGPT_CONFIG} and {LITGPT_WEIGHTS}.")
+    if use != "model" and not (folder / "tokenizer.json").exists():
         raise UserError(f"{name} has no tokenizer.json. Save it with a fast tokenizer's save_pretrained().")
-    has_weights = any(any(folder.glob(pattern)) for pattern in WEIGHT_FILES)
-    if use == "model" and not ((folder / "config.json").exists() and has_weights):
-        raise UserError(f"{name} is not a transformers model: that needs config.json and {' or '.join(WEIGHT_FILES)}.")
 
 
 def identity_of(folder: Path, use: Use, hash_of: Callable[[str], str] = hash_file) -> str:

@@ -1,9 +1,10 @@
 """What a trained model depends on."""
 
+from pathlib import Path
 from typing import Any
 
-from tokenmill.config.schema import Train
-from tokenmill.job import Job
+from tokenmill.config.training import Recipe
+from tokenmill.job import Frozen, Job
 
 # training.json, beside the weights: how a checkpoint was made.
 REPORT_VERSION = 1
@@ -11,16 +12,31 @@ REPORT_FILE = "training.json"
 LOSSES_FILE = "metrics.csv"
 
 
-class TrainJob(Job):
-    """Train a model from random weights."""
+class Start(Frozen):
+    """The checkpoint that `init_from` names."""
 
-    version: int = 1
+    # For messages: a model of the config, a Hub id or a folder.
+    name: str
+    is_folder: bool
+    folder: str
+
+
+class TrainJob(Job):
+    """Train a model, from random weights or from a checkpoint."""
+
+    version: int = 2
     model: str
     dataset: str
-    architecture: dict[str, Any]
-    # Without micro_batch_size, which changes the memory that a step needs but not its gradient.
-    train: Train
+    architecture: dict[str, Any] | None = None
+    start: Start | None = None
+    train: Recipe
 
     @property
     def title(self) -> str:
         return f"train {self.model}"
+
+
+def points_in(folder: Path) -> list[Path]:
+    """Return a run's resume points, the oldest first."""
+    found = {int(step): point for point in folder.glob("step-*") if (step := point.name[5:]).isdecimal()}
+    return [found[step] for step in sorted(found)]

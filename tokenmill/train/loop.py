@@ -1,119 +1,216 @@
-"""The train job. It is a loop of our own because `litgpt pretrain` has no loss mask and ignores `max_steps`."""
+"""The train job. It is a loop of our own because `litgpt pretrain` has no loss mask and cannot resume a continued run.
 
-import csv
-import json
+A step's batch and rate follow from its number, and nothing in a step is random. So the weights, the optimiser's moments
+and that number are all that resuming needs.
+"""
+
 import math
-import shutil
+import time
 from collections.abc import Callable
+from contextlib import closing, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-import torch
+from lightning.fabric import Fabric
 
 from tokenmill import hardware, layout
-from tokenmill.encode import tokenizer
+from tokenmill.config.training import Execution
+from tokenmill.convert import checkpoint, gate
 from tokenmill.errors import UserError
 from tokenmill.pack.blocks import Blocks
-from tokenmill.pack.manifest import Manifest
-from tokenmill.progress import Progress, log
-from tokenmill.stored import new_folder, write_json
-from tokenmill.train import schedule
-from tokenmill.train.batches import batch_of
-from tokenmill.train.job import LOSSES_FILE, REPORT_FILE, REPORT_VERSION, TrainJob
-from tokenmill.train.model import new_model, save_model
-from tokenmill.train.order import Order, block_at
+from tokenmill.progress import log
+from tokenmill.read.ahead import one_ahead
+from tokenmill.train import points, schedule
+from tokenmill.train.batches import Batcher
+from tokenmill.train.curves import Curves
+from tokenmill.train.devices import Devices, node_rank
+from tokenmill.train.job import REPORT_VERSION, TrainJob
+from tokenmill.train.launch import launch
+from tokenmill.train.learner import Learner
+from tokenmill.train.model import random_weight
+from tokenmill.train.run import Run
+from tokenmill.train.speed import Speed, peak_flops
 from tokenmill.train.step import Trainer
 
-_COLUMNS = ("step", "tokens", "train_loss", "val_loss", "learning_rate", "grad_norm")
-_VALIDATIONS_A_RUN = 10
-_SAMPLE_TOKENS = 512
+# Without `checkpoint_every`.
+SECONDS_BETWEEN_POINTS = 900
 
 
-def train_model(job: TrainJob, threads: int, micro_batch_size: int | None = None) -> None:
-    torch.set_num_threads(threads)
-    torch.manual_seed(job.train.seed)
-    manifest = Manifest.load(packed := layout.path(layout.PACKED, dataset=job.dataset))
-    train, val = (Blocks(packed, split, manifest) for split in layout.SPLITS)
-    model = new_model(job.architecture, manifest.vocab_size, job.train.tie_embeddings)
-    model.max_seq_length = manifest.sequence_length
-    parameters = sum(weight.numel() for weight in model.parameters())
-    live = layout.path(layout.LIVE_LOSSES, model=job.model)
-    live.parent.mkdir(parents=True, exist_ok=True)
-    remedy = f"Lower models[{job.model}].train.micro_batch_size, or choose a smaller architecture."
-    with hardware.enough_memory(remedy), live.open("w", newline="", buffering=1) as file:
-        trainer = Trainer(model, job.train, micro_batch_size)
-        log.info(f"{parameters / 1e6:,.1f}M parameters, in {trainer.precision} on {trainer.device}")
-        hardware.warn_if_emulated(trainer.precision, trainer.device)
-        table = csv.DictWriter(file, _COLUMNS, lineterminator="\n")
-        table.writeheader()
-        report = _run(job, trainer, train, val, manifest, table.writerow)
-
-    report |= {
-        "made_by": job.digest,
-        "job": json.loads(job.param),
-        "precision": trainer.precision,
-        "micro_batch_size": trainer.micro_batch_size,
-        "machine": hardware.describe(trainer.device),
-        "end_of_turn_id": manifest.chat.end_of_turn_id if manifest.chat else None,
-        # Real input for the export's gate.
-        "sample": train[0].ids[:-1][:_SAMPLE_TOKENS].tolist(),
-    }
-    _save(job, model, live, report)
-    log.info(f"{report['loss']['on']} loss {report['loss']['before']:.3f} before, {report['loss']['after']:.3f} after")
+def train_model(job: TrainJob, threads: int, execution: Execution) -> None:
+    node, run = node_rank(execution), Run(job)
+    with points.sole_trainer(job.model) if node == 0 else nullcontext():
+        if node == 0:
+            run.announce()
+        devices = Devices.claim(execution, job.train.precision, threads)
+        launch(partial(_train, run, devices), devices, job.title)
 
 
-def _run(
-    job: TrainJob,
-    trainer: Trainer,
-    train: Blocks,
-    val: Blocks,
-    manifest: Manifest,
-    write: Callable[[dict[str, Any]], object],
-) -> dict[str, Any]:
-    settings, length = job.train, manifest.sequence_length
-    order = Order(manifest.blocks("train"), manifest.weights, settings.seed)
-    positions = schedule.blocks_in_run(settings, len(train), length)
-    steps = -(-positions // settings.batch_size)
-    validate_every = settings.validate_every or -(-steps // _VALIDATIONS_A_RUN)
-    passes = positions / len(train)
-    log.info(f"{steps:,} steps of {settings.batch_size} x {length} tokens: {passes:,.2f} passes over the data")
-
-    def measure(blocks: Blocks) -> float | None:
-        # The same blocks every time and for every seed, drawn from all chunks.
-        chosen = range(min(len(blocks), settings.validation_blocks))
-        return trainer.loss(blocks, [block_at(at, len(blocks), seed=0) for at in chosen])
-
-    val_loss = measure(val)
-    write({"step": 0, "tokens": 0, "val_loss": val_loss})
-    before = measure(train) if val_loss is None else val_loss
-    progress, tokens = Progress("at", steps, "steps"), 0
-    for step in range(1, steps + 1):
-        batch = range((step - 1) * settings.batch_size, min(step * settings.batch_size, positions))
-        rate = schedule.learning_rate(settings, step, steps)
-        loss, norm, learned = trainer.step(*batch_of(train, (order[at] for at in batch)), rate)
-        tokens += learned
-        val_loss = measure(val) if step % validate_every == 0 or step == steps else None
-        write(dict(zip(_COLUMNS, (step, tokens, loss if learned else None, val_loss, rate, norm), strict=True)))
-        _require_finite(job, step, loss, norm, val_loss)
-        progress.advance(1, f"loss {loss:.3f}")
-    after = measure(train) if val_loss is None else val_loss
-    _require_finite(job, steps, after)
-    losses = {"on": "training" if val_loss is None else "validation", "before": before, "after": after}
-    return {"version": REPORT_VERSION, "steps": steps, "tokens": tokens, "passes": passes, "loss": losses}
+def _train(run: Run, devices: Devices, fabric: Fabric, stop: Callable[[], bool]) -> None:
+    saved = points.Points(run) if fabric.is_global_zero else None
+    point = fabric.broadcast(saved.newest() if saved else None)
+    if point and points.read_report(point)["steps"] == run.steps:
+        log.info(f"these settings and data were trained to the end before. To train again, delete {point.parent}")
+    else:
+        if saved:
+            saved.set_others_aside()
+        remedy = f"Lower models[{run.job.model}].train.micro_batch_size, or use more `devices` with `strategy: fsdp`."
+        with hardware.enough_memory(remedy), closing(_Loop(run, devices, fabric, saved, point)) as loop:
+            point = loop.to_the_end(stop)
+    if saved and point:
+        saved.finish(point)
 
 
-def _require_finite(job: TrainJob, step: int, *figures: float | None) -> None:
-    if not all(math.isfinite(figure) for figure in figures if figure is not None):
+class _Loop:
+    """Every process makes the same calls in the same order. Only the first has `saved`, and writes anything."""
+
+    def __init__(
+        self, run: Run, devices: Devices, fabric: Fabric, saved: points.Points | None, point: Path | None
+    ) -> None:
+        self._run, self._devices, self._fabric, self._saved, self._point = run, devices, fabric, saved, point
+        report = points.read_report(point) if point else dict[str, Any](steps=0, tokens=0, loss={}, ran_on=[])
+        self._step, self._tokens, self._loss = report["steps"], report["tokens"], report["loss"]
+        self._saved_step, self._saved_at = self._step, time.monotonic()
+        length, execution = run.manifest.sequence_length, devices.execution
+        size = devices.micro_batch_size(run.recipe.batch_size, length)
+        apart = run.manifest.chat is not None and run.manifest.packing != "none"
+        self._batcher = Batcher(size, fabric.global_rank, fabric.world_size, apart, one_shape=devices.compiled)
+        self._trainer = self._load(point)
+        used = {"precision": devices.precision, "micro_batch_size": size, "compile": devices.compiled}
+        setup = execution.model_dump(exclude={"checkpoint_every"}) | used | hardware.describe(fabric.device)
+        self._ran_on = [*report["ran_on"], {"from_step": self._step} | setup]
+        parameters = sum(each.numel() for each in self._trainer.parameters.values())
+        where = (
+            f"{fabric.world_size} x {devices.kind} ({execution.strategy})" if fabric.world_size > 1 else fabric.device
+        )
+        log.info(f"{parameters / 1e6:,.1f}M parameters, in {devices.precision} on {where}, {size} blocks a pass")
+        if point:
+            log.info(f"resuming from {point}")
+            if changed := [key for key, value in setup.items() if report["ran_on"][-1].get(key) != value]:
+                log.info(f"{', '.join(changed)} changed since: the batches are the same, but rounding may differ")
+        self._curves = Curves(run.job.model, run.key, point, self._step + 1 if point else 0) if saved else None
+
+    def _load(self, point: Path | None) -> Trainer:
+        run, devices = self._run, self._devices
+        learner = Learner(run.config, run.tied, run.manifest.sequence_length, self._fabric.device, devices.dtype)
+        if devices.compiled:
+            learner.compile_parts()
+        trainer = Trainer(self._fabric, learner, run.recipe, devices.dtype, devices.sharded)
+        if folder := point or run.start:
+            weights = checkpoint.read_weights(folder)
+            trainer.load(lambda name, _: weights[name], points.read_moments(point) if point else {})
+        else:
+            trainer.load(partial(random_weight, layers=run.config.n_layer, seed=run.recipe.seed), {})
+        if self._fabric.world_size > 1:
+            trainer.rehearse(self._batcher.batch(run.train, []))
+        return trainer
+
+    def close(self) -> None:
+        if self._curves:
+            self._curves.close()
+
+    def to_the_end(self, stop: Callable[[], bool]) -> Path | None:
+        run, trainer, every = self._run, self._trainer, self._devices.execution.checkpoint_every
+        if not self._step:
+            self._begin()
+        peak = peak_flops(self._fabric.device, self._devices.dtype)
+        all_devices = peak and peak * self._fabric.world_size
+        speed = Speed(run.config, trainer.parameters, run.manifest.sequence_length, all_devices, self._step, run.steps)
+        steps = range(self._step + 1, run.steps + 1)
+        batches = one_ahead(list(self._batcher.passes(run.train, run.blocks_of(step))) for step in steps)
+        # Several processes can agree to stop only between steps.
+        give_up = stop if self._fabric.world_size == 1 else lambda: False
+        for step, passes in zip(steps, batches, strict=True):
+            rate = schedule.learning_rate(run.recipe, step, run.steps)
+            if (outcome := trainer.step(passes, rate, give_up)) is None:
+                self._stop()
+            self._step, self._tokens, speeds = step, self._tokens + outcome.learned, speed.advance(outcome)
+            val_loss = self._measure(run.val) if step % run.validate_every == 0 or step == run.steps else None
+            row = {"train_loss": outcome.loss, "val_loss": val_loss, "learning_rate": rate, "grad_norm": outcome.norm}
+            self._write(row, speeds)
+            self._require_finite("the loss", outcome.loss, weights_of=step - 1)
+            self._require_finite("the gradient", outcome.norm, weights_of=step - 1)
+            self._require_finite("the validation loss", val_loss, weights_of=step)
+            if step == run.steps:
+                break
+            if val_loss is not None:
+                log.info(f"step {step:,}: validation loss {val_loss:.3f}")
+            due = step % every == 0 if every else time.monotonic() - self._saved_at >= SECONDS_BETWEEN_POINTS
+            stopping, saving = trainer.sum(stop(), due)
+            if stopping:
+                self._stop()
+            if saving:
+                self._save()
+        self._loss["after"] = after = self._measure(run.train) if val_loss is None else val_loss
+        self._require_finite("the loss", after, weights_of=run.steps)
+        self._save()
+        log.info(f"{self._loss['on']} loss {self._loss['before']:.3f} before, {after:.3f} after; {speed}")
+        return self._point
+
+    def _begin(self) -> None:
+        val_loss = self._measure(self._run.val)
+        self._write({"val_loss": val_loss}, {})
+        before = self._measure(self._run.train) if val_loss is None else val_loss
+        if before is None:
+            raise UserError(f"the blocks of dataset {self._run.job.dataset!r} hold nothing to learn.")
+        self._loss = {"on": "training" if val_loss is None else "validation", "before": before}
+        if not math.isfinite(before):
+            raise UserError(f"models[{self._run.job.model}]: the loss of the first weights is not finite.")
+
+    def _measure(self, blocks: Blocks) -> float | None:
+        return self._trainer.loss(self._batcher.passes(blocks, self._run.measured(blocks)))
+
+    def _write(self, row: dict[str, float | None], speeds: dict[str, float | None]) -> None:
+        if self._curves:
+            self._curves.write(self._step, {"tokens": self._tokens} | row, speeds)
+
+    def _save(self) -> None:
+        weights, moments = self._trainer.weights(), self._trainer.moments() if self._step < self._run.steps else None
+        if self._saved and self._curves:
+            self._curves.flush()
+            self._point = self._saved.save(self._report(), weights, moments, self._curves.path)
+        self._point = self._fabric.broadcast(self._point)
+        self._saved_step, self._saved_at = self._step, time.monotonic()
+
+    def _report(self) -> dict[str, Any]:
+        run, chat = self._run, self._run.manifest.chat
+        return {
+            "version": REPORT_VERSION,
+            "job": run.job.model_dump(mode="json", exclude_none=True),
+            "run": run.key,
+            "steps": self._step,
+            "tokens": self._tokens,
+            "passes": run.passes(self._step),
+            "passes_by_source": run.passes_by_source(self._step),
+            "loss": self._loss,
+            "ran_on": self._ran_on,
+            "end_of_turn_id": chat.end_of_turn_id if chat else None,
+            # Real input for the export's gate.
+            "sample": run.train[0].ids[:-1][: gate.SAMPLE_TOKENS].tolist(),
+        }
+
+    def _stop(self) -> NoReturn:
+        if self._step > self._saved_step:
+            self._save()
+        kept = (
+            f"It is saved in {self._point}, and the same command goes on from there" if self._point else "None is lost"
+        )
         raise UserError(
-            f"models[{job.model}]: the loss or its gradient is not finite at step {step}. Lower train.learning_rate; "
-            f"the losses so far are in {layout.path(layout.LIVE_LOSSES, model=job.model)}."
+            f"training of {self._run.job.model} was told to stop, after step {self._step:,} of {self._run.steps:,}. "
+            f"{kept}."
         )
 
-
-def _save(job: TrainJob, model: torch.nn.Module, losses: Path, report: dict[str, Any]) -> None:
-    with new_folder(layout.path(layout.CHECKPOINT, model=job.model)) as folder:
-        save_model(model, folder)
-        for name in tokenizer.FILES:
-            shutil.copyfile(layout.path(layout.TOKENIZER, dataset=job.dataset) / name, folder / name)
-        shutil.copyfile(losses, folder / LOSSES_FILE)
-        write_json(folder / REPORT_FILE, report)
+    def _require_finite(self, what: str, figure: float | None, weights_of: int) -> None:
+        """`weights_of` is the step whose weights a bad figure shows to be bad."""
+        if figure is None or math.isfinite(figure):
+            return
+        if self._curves:
+            self._curves.flush()
+        if self._saved:
+            self._saved.drop(weights_of)
+        good, model = self._fabric.broadcast(self._saved.newest() if self._saved else None), self._run.job.model
+        kept = f"The last good point is {good}" if good else "No good point had been saved"
+        raise UserError(
+            f"models[{model}]: {what} is not finite at step {self._step}. Lower train.learning_rate. {kept}; the "
+            f"losses so far are in {layout.path(layout.LIVE_LOSSES, model=model)}."
+        )

@@ -40,6 +40,14 @@ class Order:
         scale = lcm(*(exact(weight).denominator for weight in weights.values()))
         self._sources = [(int(exact(weights[source]) * scale), count) for source, count in blocks.items()]
 
+    def drawn(self, positions: int) -> list[int]:
+        """Return how many of the first positions each weighted source takes."""
+        left, counts = sum(weight for weight, _ in self._sources), []
+        for weight, _ in self._sources:
+            counts.append(positions * weight // left)
+            positions, left = positions - counts[-1], left - weight
+        return counts
+
     def __getitem__(self, position: int) -> int:
         # Each source takes its share of the positions that those before it left, evenly spread. So any stretch of a run
         # has the shares to within a block or so for each source.

@@ -3,14 +3,14 @@
 import math
 
 from tokenmill.config.numbers import exact
-from tokenmill.config.schema import Train
+from tokenmill.config.training import Recipe
 
 # The share of a `wsd` run over which the rate falls, and the share of the rate at which `cosine` ends.
 WSD_DECAY = 0.2
 COSINE_FLOOR = 0.1
 
 
-def blocks_in_run(train: Train, blocks: int, sequence_length: int) -> int:
+def blocks_in_run(train: Recipe, blocks: int, sequence_length: int) -> int:
     """Return how many blocks are trained on. By `epochs` that is exact, and the last step may be a short one."""
     if train.steps:
         return train.steps * train.batch_size
@@ -19,7 +19,7 @@ def blocks_in_run(train: Train, blocks: int, sequence_length: int) -> int:
     return math.ceil(exact(train.epochs or 1.0) * blocks)
 
 
-def learning_rate(train: Train, step: int, steps: int) -> float:
+def learning_rate(train: Recipe, step: int, steps: int) -> float:
     """Return the rate of a step, counted from 1. No step has a rate of zero."""
     warmup = math.ceil(exact(train.warmup) * steps)
     if step <= warmup:

@@ -1,72 +1,132 @@
-"""One optimiser step, and one validation. Either loss is a mean over learned tokens, however the batch is cut up."""
+"""One optimiser step, and one validation. Either loss is a mean over learned tokens, however the batch is cut up.
 
-from collections.abc import Iterator, Sequence
+Passes add up plain sums. The division comes once, when every process has said how many tokens it learned.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, cast
 
 import torch
 from lightning.fabric import Fabric
-from lightning.fabric.plugins.environments import LightningEnvironment
-from litgpt import GPT
+from torch.distributed.fsdp import FSDPModule
 
-from tokenmill import hardware
-from tokenmill.config.schema import Train
-from tokenmill.pack.blocks import NOT_LEARNED, Blocks
-from tokenmill.train.batches import batch_of
+from tokenmill.config.training import Recipe
+from tokenmill.convert.checkpoint import Weights
+from tokenmill.train import shards
+from tokenmill.train.batches import Batch
+from tokenmill.train.learner import Learner
+from tokenmill.train.muon import Muon
 
-# The default size of a micro-batch. Its logits take 4 bytes x these tokens x the vocabulary, about three times over.
-_TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 8192}
+
+class Outcome(NamedTuple):
+    # Before the update. None if the step had nothing to learn, and so changed nothing.
+    loss: float | None
+    # Of the gradient, before clipping.
+    norm: float
+    learned: int
+    tokens: int
 
 
 class Trainer:
-    def __init__(self, model: GPT, train: Train, micro_batch_size: int | None) -> None:
-        self.device = hardware.claim(hardware.best_device())
-        auto = "bf16" if hardware.has_bf16(self.device) else "fp32"
-        self.precision = auto if train.precision == "auto" else train.precision
-        self.micro_batch_size = micro_batch_size or max(1, _TOKENS_AT_ONCE[self.device.type] // model.max_seq_length)
-        self._vocab_size, self._max_grad_norm = model.config.vocab_size, train.max_grad_norm
-        self._fabric = Fabric(
-            accelerator=self.device.type,
-            devices=1 if self.device.index is None else [self.device.index],
-            precision="bf16-mixed" if self.precision == "bf16" else "32-true",
-            # Otherwise Fabric takes the ranks of a surrounding SLURM job for its own.
-            plugins=[LightningEnvironment()],
-        )
-        self._model = self._fabric.setup_module(model)
+    def __init__(self, fabric: Fabric, learner: Learner, recipe: Recipe, dtype: torch.dtype, sharded: bool) -> None:
+        self._fabric, self._sharded, self._max_norm = fabric, sharded, recipe.max_grad_norm
+        self._model = fabric.setup_module(learner if sharded else learner.to_empty(device=fabric.device))
+        # Taken now: after a validation, FSDP leaves gathered copies in their place.
+        self.parameters: Weights = dict(learner.named_parameters())
+        inner = [name for name, each in self.parameters.items() if name.startswith("transformer.h.") and each.dim() > 1]
+        for_muon = {name: self.parameters[name] for name in inner if recipe.optimizer == "muon"}
+        others = [each for name, each in self.parameters.items() if name not in for_muon]
         groups = [
-            {"params": [p for p in model.parameters() if p.dim() > 1], "weight_decay": train.weight_decay},
-            {"params": [p for p in model.parameters() if p.dim() <= 1], "weight_decay": 0.0},
+            {"params": [each for each in others if each.dim() > 1], "weight_decay": recipe.weight_decay},
+            {"params": [each for each in others if each.dim() == 1], "weight_decay": 0.0},
         ]
-        optimizer = self._fabric.setup_optimizers(torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True))
-        assert isinstance(optimizer, torch.optim.Optimizer)
-        self._optimizer = optimizer
-
-    def _summed_losses(self, inputs: torch.Tensor, targets: torch.Tensor) -> Iterator[torch.Tensor]:
-        for some, their in zip(inputs.split(self.micro_batch_size), targets.split(self.micro_batch_size), strict=True):
-            logits = self._model(self._fabric.to_device(some))[..., : self._vocab_size]
-            yield torch.nn.functional.cross_entropy(
-                logits.flatten(0, 1).float(), self._fabric.to_device(their).flatten(), reduction="sum"
-            )
-
-    def step(self, inputs: torch.Tensor, targets: torch.Tensor, rate: float) -> tuple[float, float, int]:
-        """Return the loss before the update, the gradient's norm before clipping, and the number of learned tokens."""
-        learned = int((targets != NOT_LEARNED).sum())
-        total = torch.zeros((), device=self._fabric.device)
-        for summed in self._summed_losses(inputs, targets):
-            loss = summed / max(learned, 1)
-            self._fabric.backward(loss)
-            total += loss.detach()
-        norm = torch.nn.utils.clip_grad_norm_(self._model.parameters(), self._max_grad_norm)
-        for group in self._optimizer.param_groups:
-            group["lr"] = rate
-        self._optimizer.step()
-        self._optimizer.zero_grad()
-        return float(total), float(norm), learned
+        adamw = torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
+        muon = [Muon(list(for_muon.values()), recipe.weight_decay, dtype)] if for_muon else []
+        self._optimizers: list[torch.optim.Optimizer] = [adamw, *muon]
+        self._states = {name: (muon[0] if name in for_muon else adamw).state for name in self.parameters}
 
     @torch.no_grad()
-    def loss(self, blocks: Blocks, indexes: Sequence[int]) -> float | None:
-        """Return the loss on some blocks, or None if they hold nothing to learn."""
-        total, learned = 0.0, 0
-        for start in range(0, len(indexes), self.micro_batch_size):
-            inputs, targets = batch_of(blocks, indexes[start : start + self.micro_batch_size])
-            total += float(sum(self._summed_losses(inputs, targets)))
-            learned += int((targets != NOT_LEARNED).sum())
-        return total / learned if learned else None
+    def load(self, weight: Callable[[str, torch.Size], torch.Tensor], moments: Weights) -> None:
+        """Take whole tensors as `weights` and `moments` give them, from whatever number of processes."""
+        for name, parameter in self.parameters.items():
+            parameter.copy_(shards.like(weight(name, parameter.shape), parameter))
+        for key, tensor in moments.items():
+            name, kind = key.split("/")
+            parameter = self.parameters[name]
+            placed = shards.like(tensor, parameter) if tensor.dim() else tensor.to(parameter.device)
+            self._states[name][parameter][kind] = placed.clone()
+
+    def weights(self) -> Weights:
+        return self._gathered(self.parameters)
+
+    def moments(self) -> Weights:
+        states = {name: self._states[name][parameter] for name, parameter in self.parameters.items()}
+        return self._gathered(
+            {f"{name}/{kind}": each for name, state in states.items() for kind, each in state.items()}
+        )
+
+    @torch.no_grad()
+    def _gathered(self, tensors: Weights) -> Weights:
+        """All processes must call this, and the first gets the tensors."""
+        found = {}
+        for name, tensor in tensors.items():
+            whole = shards.whole(tensor.detach())
+            if self._fabric.is_global_zero:
+                # A gathered tensor is a view of a padded one, all of which would be saved.
+                found[name] = whole.to("cpu", copy=self._sharded)
+        return found
+
+    def sum(self, *numbers: float | torch.Tensor) -> list[float]:
+        """Add up each number over the processes."""
+        own = torch.stack([torch.as_tensor(each, dtype=torch.float64, device=self._fabric.device) for each in numbers])
+        return torch.as_tensor(self._fabric.all_reduce(own, reduce_op="sum")).tolist()
+
+    def _backward(self, batch: Batch, last: bool) -> torch.Tensor:
+        # FSDP could only put off the exchange by holding whole gradients.
+        with self._fabric.no_backward_sync(self._model, enabled=not (last or self._sharded)):
+            loss = self._model(self._fabric.to_device(batch))
+            self._fabric.backward(loss)
+        return loss.detach().double()
+
+    def rehearse(self, empty: Batch) -> None:
+        """DDP regroups gradients after its first pass, which changes their rounding. A resumed run must not differ."""
+        self._backward(empty, last=True)
+        self._forget_gradients()
+
+    def _forget_gradients(self) -> None:
+        for parameter in self.parameters.values():
+            parameter.grad = None
+
+    def step(self, passes: Sequence[Batch], rate: float, give_up: Callable[[], bool]) -> Outcome | None:
+        """Return None if `give_up` ended it. The weights stay as they are unless the loss and gradient are finite."""
+        summed: float | torch.Tensor = 0.0
+        for number, batch in enumerate(passes, 1):
+            if give_up():
+                return None
+            summed = summed + self._backward(batch, last=number == len(passes))
+        total, learned, tokens = self.sum(summed, sum(len(b.targets) for b in passes), sum(b.tokens for b in passes))
+        gradients = [each.grad for each in self.parameters.values() if each.grad is not None]
+        # DDP and FSDP give the mean over the processes.
+        scale = self._fabric.world_size / max(learned, 1)
+        norm = scale * float(shards.whole(torch.nn.utils.get_total_norm(gradients)))
+        if learned and math.isfinite(total) and math.isfinite(norm):
+            torch._foreach_mul_(gradients, scale * self._max_norm / max(norm, self._max_norm))
+            for optimizer in self._optimizers:
+                for group in optimizer.param_groups:
+                    group["lr"] = rate
+                optimizer.step()
+        self._forget_gradients()
+        return Outcome(total / learned if learned else None, norm, int(learned), int(tokens))
+
+    @torch.no_grad()
+    def loss(self, passes: Iterable[Batch]) -> float | None:
+        """Return None if there is nothing to learn in them."""
+        summed, learned = 0.0, 0
+        for batch in passes:
+            summed, learned = summed + float(self._model(self._fabric.to_device(batch))), learned + len(batch.targets)
+        if self._sharded:
+            # Or the next pass would take the outer layers' gathered copies for current, and a step might lie between.
+            cast(FSDPModule, self._model.module).reshard()
+        total, count = self.sum(summed, learned)
+        return total / count if count else None

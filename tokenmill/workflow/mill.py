@@ -20,6 +20,7 @@ from tokenmill.job import plain_errors
 from tokenmill.plan.retire import move_out
 from tokenmill.progress import show_on_console
 from tokenmill.stored import copy_folder
+from tokenmill.workflow import locks
 from tokenmill.workflow.plan import make_plan
 from tokenmill.workflow.receipts import is_current
 from tokenmill.workflow.step import Step, named
@@ -37,6 +38,10 @@ class Mill:
         self.targets = Targets(self.steps)
         self._workflow = workflow
         self._started = time.time()
+        if workflow.is_main_process and workflow.dag_settings:
+            locks.release_those_of_dead_runs()
+            # Nothing is lost by it: our outputs appear whole or not at all, and training resumes.
+            workflow.dag_settings.force_incomplete = True
         under_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
         # By its path, so that `.venv/bin/snakemake` works without activating the environment.
         python = "python" if under_conda else shlex.quote(sys.executable)
@@ -121,11 +126,16 @@ class Mill:
     def commit(self, wildcards: Wildcards, output: object) -> str:
         return str(self.steps.hub_files[self._step("fetch_data")(wildcards).outputs[0]][1])
 
-    def micro_batch_size(self, wildcards: Wildcards, output: object) -> str:
-        return str(self.steps.models[wildcards["model"]].train.micro_batch_size or "auto")
+    def execution(self, wildcards: Wildcards, output: object) -> str:
+        return self.steps.models[wildcards["model"]].given.train.execution.model_dump_json(exclude_defaults=True)
+
+    def train_threads(self, wildcards: Wildcards) -> int:
+        with plain_errors():
+            return max(16, 2 * named(self.steps.models, wildcards["model"], "model").given.train.devices)
 
     def start(self) -> None:
         """Clear the scored folders before the first new shard lands beside old ones, whatever the targets are."""
+        locks.hold(getattr(self._workflow.persistence, "_lockfile", {}).values())
         with plain_errors():
             move_out(self.targets.stale)
             redone = {str(path) for job in self._workflow.dag.needrun_jobs() for path in job.output}

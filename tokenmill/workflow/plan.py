@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from tokenmill.config import architecture
 from tokenmill.config.schema import Classifier, Config, Dataset
 from tokenmill.encode.job import TemplateRef
 from tokenmill.encode.template import find_template, read_template
-from tokenmill.errors import Problems, UserError
-from tokenmill.export.family import transformers_config
+from tokenmill.errors import Problems
 from tokenmill.keep.job import Selection
 from tokenmill.plan import store
 from tokenmill.plan.files import normal
@@ -15,6 +13,7 @@ from tokenmill.plan.hashing import ScanCache
 from tokenmill.plan.models import ModelRef, pin
 from tokenmill.plan.shards import Shard, local_files, plan_shards
 from tokenmill.read.peek import require_columns
+from tokenmill.workflow.models import ModelPlanner, PlannedModel
 from tokenmill.workflow.selection import check_selection, selection_of
 from tokenmill.workflow.source import PlannedSource, plan_source
 
@@ -33,6 +32,8 @@ class Plan:
     tokenizers: dict[str, ModelRef] = field(default_factory=dict)
     templates: dict[str, TemplateRef] = field(default_factory=dict)
     selections: dict[str, dict[str, Selection]] = field(default_factory=dict)
+    # By model, with one for each seed.
+    trained: dict[str, PlannedModel] = field(default_factory=dict)
 
 
 def make_plan(config: Config, origin: str) -> Plan:
@@ -40,13 +41,13 @@ def make_plan(config: Config, origin: str) -> Plan:
     plan, problems = Plan(config), Problems()
     used = {name for source in config.sources for name in source.score_with}
     with ScanCache() as cache:
-        _check_models(config, problems)
         classifiers = [each for each in config.classifiers if each.labels or each.name in used]
         for classifier in classifiers:
             with problems.at(f"classifiers[{classifier.name}].model"):
                 plan.models[classifier.name] = pin(classifier.model, "model", cache)
         for dataset in config.datasets:
             _plan_tokenizer(plan, dataset, cache, problems)
+        plan.trained = ModelPlanner(config, plan.tokenizers, cache).plan(problems)
         for classifier in classifiers:
             _plan_labels(plan, classifier, cache, problems)
         for source in config.sources:
@@ -93,16 +94,3 @@ def _plan_dataset(plan: Plan, dataset: Dataset, problems: Problems) -> None:
             )
             with problems.at(f"datasets[{dataset.name}].mix[{entry.source}]"):
                 check_selection(selection, source)
-
-
-def _check_models(config: Config, problems: Problems) -> None:
-    lengths = {dataset.name: dataset.sequence_length for dataset in config.datasets}
-    for model in config.models:
-        with problems.at(f"models[{model.name}].architecture"):
-            built = architecture.build(model.architecture)
-            transformers_config(built)
-            if built.block_size < lengths[model.dataset]:
-                raise UserError(
-                    f"its block_size is {built.block_size}, but dataset {model.dataset!r} has a sequence_length of "
-                    f"{lengths[model.dataset]}. Raise the one or lower the other."
-                )

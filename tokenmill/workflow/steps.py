@@ -6,6 +6,7 @@ from typing import Any, cast
 from tokenmill import layout
 from tokenmill.classifier.job import CARD_FILE, ClassifierJob, CopyJob
 from tokenmill.config.schema import Running, Screen
+from tokenmill.convert.job import ConvertJob
 from tokenmill.encode.job import EncodingJob
 from tokenmill.export import job as exporting
 from tokenmill.fetch.data import FetchDataJob
@@ -33,9 +34,11 @@ class Steps:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.made = plan, dict[tuple[str, ...], Step]()
         self.sources, self.classifiers = _by_name(plan.config.sources), _by_name(plan.config.classifiers)
-        self.datasets, self.models = _by_name(plan.config.datasets), _by_name(plan.config.models)
+        self.datasets, self.models = _by_name(plan.config.datasets), plan.trained
         models = [*plan.models.values(), *plan.tokenizers.values(), *(t.model for t in plan.templates.values())]
-        self.hub = {ref.folder: ref for ref in models if ref and ref.repo}
+        starts = [model.start for model in self.models.values() if isinstance(model.start, ModelRef)]
+        self._starts = {start.folder: start for start in starts}
+        self.hub = {ref.folder: ref for ref in [*models, *starts] if ref and ref.repo}
         self.shards = {name: source.shards for name, source in plan.sources.items()}
         self.lists = {source: store_list(shards) for source, shards in self.shards.items()}
         self.positions = {
@@ -299,12 +302,27 @@ class Steps:
         return make_step(job, [manifest, *outputs], *upstream, receipt=manifest)
 
     @remembered
+    def convert(self, folder: str) -> Step:
+        source = self._starts[folder]
+        return make_step(ConvertJob(source=source), [layout.CONVERTED], *self._fetched(source))
+
+    def converted(self, key: str) -> Step:
+        return named({step.job.key: step for step in map(self.convert, self._starts)}, key, "checkpoint to convert")
+
+    @remembered
     def train(self, model: str) -> Step:
-        given = named(self.models, model, "model")
-        settings = given.train.model_copy(update={"micro_batch_size": None})
-        job = training.TrainJob(model=model, dataset=given.dataset, architecture=given.architecture, train=settings)
+        planned = named(self.models, model, "model")
+        given, origin = planned.given, planned.start
+        upstream, start = [self.index(given.dataset)], None
+        if origin:
+            upstream.append(self.train(origin) if isinstance(origin, str) else self.convert(origin.folder))
+            is_folder = isinstance(origin, ModelRef) and not origin.repo
+            start = training.Start(name=str(origin), is_folder=is_folder, folder=upstream[-1].outputs[0])
+        job = training.TrainJob(
+            model=model, dataset=given.dataset, architecture=given.architecture, start=start, train=planned.recipe
+        )
         folder = layout.CHECKPOINT.format(model=model)
-        return make_step(job, [folder], self.index(given.dataset), receipt=f"{folder}/{training.REPORT_FILE}")
+        return make_step(job, [folder], *upstream, receipt=f"{folder}/{training.REPORT_FILE}")
 
     @remembered
     def export(self, model: str) -> Step:

@@ -75,7 +75,8 @@ class Targets:
 
     def _each_model(self, pattern: str) -> list[str]:
         models = self._steps.models
-        return [pattern.format(model=name) for name in models] + self._audits_for(m.dataset for m in models.values())
+        datasets = (model.given.dataset for model in models.values())
+        return [pattern.format(model=name) for name in models] + self._audits_for(datasets)
 
     def all(self) -> list[str]:
         classifiers = [layout.CLASSIFIER.format(classifier=name) for name in self._steps.plan.labels]

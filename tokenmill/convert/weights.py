@@ -1,9 +1,14 @@
-"""litgpt's weights under transformers' names. litgpt's own converter picks its mapping from the model's name."""
+"""Weights under litgpt's names and under transformers'. litgpt's own converters go by the model's name."""
 
 import re
+from copy import deepcopy
 from typing import Any
 
 import torch
+import transformers
+
+from tokenmill.convert import checkpoint, family
+from tokenmill.convert.checkpoint import Weights
 
 # In each, `{}` stands for the layer.
 _LLAMA = {
@@ -33,17 +38,26 @@ _NEOX = {
 }
 
 
-def is_tied(state: dict[str, torch.Tensor]) -> bool:
-    """A litgpt config does not say whether the embeddings are tied, but the weights do."""
-    return torch.equal(state["lm_head.weight"], state["transformer.wte.weight"])
+def as_transformers(config: Any, state: Weights, more: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Return a litgpt checkpoint as a transformers model, and the fields of its config, which include `more`."""
+    fields: dict[str, Any] = (
+        family.transformers_config(config) | more | {"tie_word_embeddings": checkpoint.is_tied(state)}
+    )
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**deepcopy(fields)))
+    model.load_state_dict(to_transformers(state, config, fields["model_type"]), assign=True)
+    model.tie_weights()
+    # Its table is no weight, so nothing has been put in its place.
+    model.base_model.rotary_emb = type(model.base_model.rotary_emb)(model.config)
+    return model.eval(), fields
 
 
-def convert(state: dict[str, torch.Tensor], config: Any, model_type: str) -> dict[str, torch.Tensor]:
+def to_transformers(state: Weights, config: Any, model_type: str) -> Weights:
     names = _NEOX if model_type == "gpt_neox" else _LLAMA
     converted = {}
     for key, tensor in state.items():
         module, kind = key.rsplit(".", 1)
-        name = names[re.sub(r"\.\d+\.", ".{}.", module)].format(*re.findall(r"\.(\d+)\.", module))
+        name = _renamed(module, names)
         if module in ("transformer.wte", "lm_head"):
             # Rows beyond the vocabulary would let the model generate ids that no tokenizer can decode.
             converted[f"{name}.{kind}"] = tensor[: config.vocab_size]
@@ -57,3 +71,23 @@ def convert(state: dict[str, torch.Tensor], config: Any, model_type: str) -> dic
             for letter, part in zip("qkv", tensor.split([count * config.head_size for count in heads]), strict=True):
                 converted[f"{name}.{letter}_proj.{kind}"] = part.clone()
     return converted
+
+
+def to_litgpt(state: Weights, config: Any, model_type: str) -> Weights:
+    names = {theirs: ours for ours, theirs in (_NEOX if model_type == "gpt_neox" else _LLAMA).items()}
+    converted = {}
+    for key, tensor in state.items():
+        module, kind = key.rsplit(".", 1)
+        if module.endswith((".k_proj", ".v_proj")):
+            continue
+        if module.endswith(".q_proj"):
+            module = module.removesuffix(".q_proj")
+            tensor = torch.cat([state[f"{module}.{letter}_proj.{kind}"] for letter in "qkv"])
+        elif module.endswith(".query_key_value"):
+            tensor = tensor.unflatten(0, (config.n_head, 3, -1)).transpose(0, 1).flatten(0, 2)
+        converted[f"{_renamed(module, names)}.{kind}"] = tensor
+    return converted
+
+
+def _renamed(module: str, names: dict[str, str]) -> str:
+    return names[re.sub(r"\.\d+\.", ".{}.", module)].format(*re.findall(r"\.(\d+)\.", module))

@@ -8,6 +8,8 @@ from typing import Any
 from tokenmill.config import architecture
 from tokenmill.errors import UserError
 
+MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3", "gpt_neox")
+
 # litgpt's switches that none of our families has. Each must be at its default.
 _UNSUPPORTED = (
     *("norm_qk_type", "post_attention_norm", "post_mlp_norm", "shared_attention_norm", "norm_1", "norm_2"),

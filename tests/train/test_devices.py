@@ -1,0 +1,113 @@
+"""Several CPU processes against one."""
+
+import math
+import os
+import signal
+import socket
+
+import pytest
+
+from tests.drive import run, stock_tokens
+from tests.tiny import PAGES
+from tests.train.runs import differing, forget, in_a_fork, losses, points, report, send, train, weighted, weights
+from tokenmill.errors import UserError
+from tokenmill.train import schedule
+from tokenmill.train.step import Trainer
+
+STRATEGIES = pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
+
+
+@pytest.fixture
+def config(chatting, training):
+    """Conversations with very different shares to learn, and one block to validate on."""
+    rows = [
+        {"messages": [{"role": "user", "content": page["text"][:40]}, {"role": "assistant", "content": "so " * at}]}
+        for at, page in enumerate(PAGES[:24], 1)
+    ]
+
+    def make(**more):
+        settings = {"batch_size": 5, "micro_batch_size": 2, "validate_every": 2, "validation_blocks": 1}
+        models = training(learning_rate=0.01, **settings | more)["models"]
+        return chatting(rows, sequence_length=128, validation=0.15) | {"models": models}
+
+    return make
+
+
+def assert_alike(rows, expected):
+    for found, row in zip(rows, expected, strict=True):
+        assert found == pytest.approx(row, rel=2e-4)
+
+
+def is_last():
+    return int(os.environ["LOCAL_RANK"]) == 1
+
+
+@STRATEGIES
+@pytest.mark.parametrize(("devices", "optimizer", "tied"), [(2, "muon", True), (2, "adamw", False), (3, "muon", False)])
+def test_several_processes_learn_what_one_does(config, strategy, devices, optimizer, tied):
+    settings = {"optimizer": optimizer, "tie_embeddings": tied, "epochs": 3}
+    rows, expected = train(config(**settings)), weights()
+    blocks = len(stock_tokens("results/packed/data/train", 128)) // 129
+    assert 3 * blocks % 5 == 1, "the last step should leave a process without a block"
+    forget()
+    assert_alike(train(config(devices=devices, strategy=strategy, **settings)), rows)
+    assert all((tensor - expected[name]).norm() < 2e-3 * tensor.norm() for name, tensor in weights().items())
+    assert report()["ran_on"][0]["devices"] == devices
+
+
+@STRATEGIES
+def test_when_one_process_of_three_is_killed_or_told_to_stop_the_run_resumes_bit_for_bit(training, strategy):
+    """With two, no sum would depend on its order."""
+    settings = {"steps": 7, "checkpoint_every": 2, "validate_every": 3, "micro_batch_size": 2}
+    given = weighted(training(rows=PAGES[:20], devices=3, strategy=strategy, **settings))
+    rows, expected = train(given), weights()
+    forget()
+    for number, step, message, left in [
+        (signal.SIGKILL, 4, "a training process ended by signal 9", [2]),
+        (signal.SIGTERM, 3, "told to stop, after step 5 of 7", [4, 5]),
+    ]:
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(UserError, match=message):
+            send(patch, number, Trainer, "step", step, is_last)
+            train(given)
+        assert points() == left
+    assert train(given) == rows and differing(weights(), expected) == []
+
+
+def test_a_run_goes_on_with_the_same_batches_through_changes_of_devices_and_strategy(config):
+    rows = train(config(steps=8))
+    forget()
+    for execution in ({"devices": 2, "strategy": "fsdp"}, {"devices": 3}, {"devices": 3, "strategy": "fsdp"}):
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(UserError, match="told to stop"):
+            send(patch, signal.SIGUSR1, Trainer, "step", 2, is_last)
+            train(config(steps=8, **execution))
+    assert_alike(train(config(steps=8)), rows)
+    assert [(each["from_step"], each["devices"]) for each in report()["ran_on"]] == [(0, 2), (2, 3), (4, 3), (6, 1)]
+
+
+@STRATEGIES
+def test_two_nodes_go_on_from_where_one_stopped(config, monkeypatch, strategy):
+    rows = train(config(steps=6))
+    forget()
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(UserError, match="told to stop, after step 2"):
+        send(patch, signal.SIGUSR1, Trainer, "step", 3)
+        train(config(steps=6))
+    given = config(steps=6, nodes=2, strategy=strategy)
+    with pytest.raises(UserError, match="must be started once on each node, with NODE_RANK"):
+        run(given, only=["train"])
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        monkeypatch.setenv("MASTER_PORT", str(free.getsockname()[1]))
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    nodes = []
+    for rank in "01":
+        monkeypatch.setenv("NODE_RANK", rank)
+        nodes.append(in_a_fork(lambda: run(given, only=["train"])))
+    assert [node.join() or node.exitcode for node in nodes] == [0, 0]
+    assert_alike(losses(), rows)
+    assert [(each["from_step"], each["nodes"]) for each in report()["ran_on"]] == [(0, 1), (2, 2)]
+
+
+@STRATEGIES
+def test_a_loss_that_is_not_finite_ends_all_processes_with_one_message(config, monkeypatch, strategy):
+    monkeypatch.setattr(schedule, "learning_rate", lambda _, step, __: math.nan if step == 3 else 0.01)
+    with pytest.raises(UserError, match=r"not finite at step 4.*step-2;"):
+        train(config(steps=6, checkpoint_every=1, devices=2, strategy=strategy))

@@ -1,0 +1,40 @@
+"""The kinds of value, and the checks on them, that several sections of the config have."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from tokenmill import layout
+from tokenmill.config.numbers import Count
+from tokenmill.job import Frozen
+
+
+def _name(value: str) -> str:
+    if not re.fullmatch(layout.NAME, value) or len(value) > 64:
+        raise ValueError(f"{value!r} becomes a folder name: use up to 64 letters, digits, '_', '-' and '.'.")
+    return value
+
+
+def not_blank(value: object) -> object:
+    # In YAML a forgotten value is null, which must not come to mean "keep everything" or "train for one epoch".
+    if value is None:
+        raise ValueError("has no value. Give one, or remove the key.")
+    return value
+
+
+def as_list(value: object) -> object:
+    return [] if value is None else [value] if isinstance(value, str) else value
+
+
+def refuse_given(model: Frozen, keys: Iterable[str], why: str) -> None:
+    if given := [f"`{key}`" for key in keys if key in model.model_fields_set]:
+        raise ValueError(f"{' and '.join(given)} {'has' if len(given) == 1 else 'have'} no use {why}.")
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Text = Annotated[str, Field(min_length=1)]
+Positive = Annotated[Count, Field(ge=1)]
+Paths = Annotated[list[Text], BeforeValidator(as_list), Field(min_length=1)]
+Precision = Literal["auto", "fp32", "bf16"]

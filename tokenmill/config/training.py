@@ -1,0 +1,109 @@
+"""The `models` of the config."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
+
+from tokenmill.config import architecture as architectures
+from tokenmill.config.fields import Name, Positive, Precision, Text, not_blank, refuse_given
+from tokenmill.config.numbers import Count, Real
+from tokenmill.job import Frozen
+
+Seed = Annotated[Count, Field(ge=0, lt=2**32)]
+
+# What changes for a model that has learned something already: large steps would undo it, and most published models
+# were trained with AdamW.
+DEFAULTS_WITH_INIT_FROM = {"learning_rate": 1e-4, "optimizer": "adamw"}
+
+
+class _Learning(Frozen):
+    tokens: Positive | None = None
+    epochs: Annotated[Real, Field(gt=0)] | None = None
+    steps: Positive | None = None
+    batch_size: Positive = 64
+    learning_rate: Annotated[Real, Field(gt=0)] = 1e-3
+    optimizer: Literal["muon", "adamw"] = "muon"
+    schedule: Literal["wsd", "cosine"] = "wsd"
+    warmup: Annotated[Real, Field(ge=0, le=0.5)] = 0.05
+    weight_decay: Annotated[Real, Field(ge=0)] = 0.1
+    max_grad_norm: Annotated[Real, Field(gt=0)] = 1.0
+    tie_embeddings: bool = False
+    precision: Precision = "auto"
+    validate_every: Positive | None = None
+    validation_blocks: Positive = 256
+
+
+class Recipe(_Learning):
+    """What a run learns and measures. A change to any of it trains again from the first step."""
+
+    seed: Seed = 0
+
+
+class Execution(Frozen):
+    """Where and how a run is computed. None of it changes a batch or a gradient, beyond rounding."""
+
+    devices: Positive = 1
+    nodes: Positive = 1
+    strategy: Literal["ddp", "fsdp"] = "ddp"
+    micro_batch_size: Positive | None = None
+    checkpoint_every: Positive | None = None
+    compile: bool | None = None
+    deterministic: bool = True
+
+    @property
+    def processes(self) -> int:
+        return self.devices * self.nodes
+
+
+class Train(_Learning, Execution):
+    seed: int | list[int] = 0
+
+    _given = field_validator("tokens", "epochs", "steps", mode="before")(not_blank)
+
+    @field_validator("seed", mode="before")
+    @classmethod
+    def _one_or_a_list(cls, value: object) -> int | list[int]:
+        # As a union, pydantic would report each mistake once for every member.
+        if not isinstance(value, list):
+            return TypeAdapter(Seed).validate_python(value)
+        seeds = [TypeAdapter(Seed).validate_python(each) for each in value]
+        if not seeds or len(set(seeds)) < len(seeds):
+            raise ValueError("must list at least one seed, and none twice.")
+        return seeds
+
+    @model_validator(mode="after")
+    def _all_of_use(self) -> Self:
+        given = [key for key in ("tokens", "epochs", "steps") if getattr(self, key) is not None]
+        if len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} each set the length of the run; give only one.")
+        return self
+
+    @property
+    def execution(self) -> Execution:
+        return Execution(**self.model_dump(include=set(Execution.model_fields)))
+
+
+class Model(Frozen):
+    name: Name
+    dataset: str
+    architecture: Annotated[dict[str, Any] | None, BeforeValidator(architectures.check)] = None
+    init_from: Text | None = None
+    train: Annotated[Train, BeforeValidator(lambda value: {} if value is None else value)] = Train()
+
+    _given = field_validator("init_from", mode="before")(not_blank)
+
+    @model_validator(mode="after")
+    def _one_start(self) -> Self:
+        if bool(self.architecture) == bool(self.init_from):
+            raise ValueError("give either `architecture`, to start from random weights, or `init_from`.")
+        if self.init_from:
+            refuse_given(self.train, ["tie_embeddings"], "with `init_from`, where the checkpoint decides")
+        return self
+
+    @property
+    def recipes(self) -> dict[str, Recipe]:
+        """By the name of each model that this entry stands for."""
+        given = self.train.model_dump(include=set(_Learning.model_fields), exclude_unset=True)
+        settings, seed = (DEFAULTS_WITH_INIT_FROM if self.init_from else {}) | given, self.train.seed
+        names = {f"{self.name}-seed{each}": each for each in seed} if isinstance(seed, list) else {self.name: seed}
+        return {name: Recipe.model_validate(settings | {"seed": each}) for name, each in names.items()}

@@ -1,0 +1,1 @@
+"""`tokenmill generate`: trying a model from the shell."""

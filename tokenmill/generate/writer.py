@@ -1,0 +1,110 @@
+"""A model that goes on from a prompt or a conversation, each tokenized as for training."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tokenizers
+import torch
+import transformers
+
+from tokenmill.encode.chat import ChatTokenizer
+from tokenmill.encode.template import read_template
+from tokenmill.encode.tokenizer import Tokenizer
+from tokenmill.errors import UserError
+from tokenmill.generate.model import load_model
+from tokenmill.read.cells import BadRow
+from tokenmill.read.conversation import Conversation, Message
+
+Show = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_new_tokens: int
+    # 0 always takes the likeliest token.
+    temperature: float = 0.0
+    top_p: float = 1.0
+
+
+class Written(NamedTuple):
+    text: str
+    tokens: int
+    # Whether the model itself ended it.
+    ended: bool
+
+
+class Writer:
+    def __init__(self, folder: Path, name: str, device: torch.device, sampling: Sampling, chat: bool) -> None:
+        self._tokenizer, self._sampling = Tokenizer(folder, name), sampling
+        template = read_template(folder, name, "Without --chat it completes a prompt.") if chat else None
+        self._chat = ChatTokenizer(self._tokenizer, template, name, "assistant") if template else None
+        self._plain = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._model = load_model(folder, device)
+        own = self._model.generation_config.eos_token_id
+        self._stops = {self._tokenizer.eos_id, *(own if isinstance(own, list) else [own])} - {None}
+        self._stops |= {self._chat.end_of_turn} if self._chat else set()
+        # Or a published model's penalties would apply unasked.
+        self._model.generation_config = transformers.GenerationConfig()
+
+    def complete(self, prompt: str, show: Show = lambda _: None) -> Written:
+        # Someone else's model may expect a BOS. The tokenizer of one that we trained adds none.
+        self._plain.no_padding()
+        probe = self._plain.encode("a")
+        opening = probe.ids[: len(list(takewhile(bool, probe.special_tokens_mask)))]
+        # In training every document follows an EOS, so that is what starts a text from nothing.
+        ids = [*opening, *self._tokenizer.encode([prompt])[0].tolist()] or [self._tokenizer.eos_id]
+        return self._write(ids, _Stream(self._plain, ids, self._stops, show))
+
+    def answer(self, messages: list[Message], show: Show = lambda _: None) -> Written:
+        return self._write(self.opening_of_answer(messages), _Stream(self._plain, [], self._stops, show))
+
+    def opening_of_answer(self, messages: list[Message]) -> list[int]:
+        """Return what training would put before the first learned token of the next turn."""
+        assert self._chat
+        turns = [message | {"weight": 0} for message in messages]
+        turns.append({"role": "assistant", "content": "A"})
+        try:
+            rendered = self._chat.render(Conversation(turns))
+            stored = self._chat.masked(rendered, next(self._chat.tokenize([rendered])))
+        except BadRow as error:
+            raise UserError(f"{error}.") from None
+        return (~stored[: (stored >= 0).argmax()]).tolist()
+
+    def _write(self, ids: list[int], stream: "_Stream") -> Written:
+        sampling, context = self._sampling, getattr(self._model.config, "max_position_embeddings", None)
+        if context and len(ids) >= context:
+            raise UserError(f"the text so far has {len(ids):,} tokens, and the model's context holds {context:,}.")
+        chance = {"do_sample": True, "temperature": sampling.temperature, "top_p": sampling.top_p, "top_k": 0}
+        settings: dict[str, Any] = {"eos_token_id": sorted(self._stops), "pad_token_id": self._tokenizer.eos_id}
+        room = min(sampling.max_new_tokens, context - len(ids)) if context else sampling.max_new_tokens
+        inputs = torch.tensor([ids], device=self._model.device)
+        new = self._model.generate(
+            inputs,
+            attention_mask=torch.ones_like(inputs),
+            max_new_tokens=room,
+            streamer=stream,
+            **settings | (chance if sampling.temperature else {}),
+        )[0, len(ids) :].tolist()
+        return Written(stream.text, len(new), new[-1] in self._stops)
+
+
+class _Stream:
+    """What transformers calls a streamer. Its own needs an AutoTokenizer."""
+
+    def __init__(self, tokenizer: tokenizers.Tokenizer, before: list[int], stops: set[int], show: Show) -> None:
+        self._tokenizer, self._stops, self._show = tokenizer, stops, show
+        # It holds back half a character, and knows from `before` whether a word begins with a space.
+        self._decoder = tokenizers.decoders.DecodeStream(before, skip_special_tokens=False)
+        self.text = ""
+
+    def put(self, ids: torch.Tensor) -> None:
+        # The prompt comes first, as a matrix.
+        if ids.dim() == 1 and int(ids) not in self._stops and (piece := self._decoder.step(self._tokenizer, int(ids))):
+            self.text += piece
+            self._show(piece)
+
+    def end(self) -> None:
+        pass

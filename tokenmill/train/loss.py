@@ -1,0 +1,71 @@
+"""The output layer and its cross-entropy, a few rows at a time.
+
+For a vocabulary of 49,152, a token's logits take 200 kB, and autograd keeps them about three times over. Here each
+slice of rows gives its gradients at once and is then overwritten by the next. Nothing is computed twice.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+# Logits in one slice.
+_AT_ONCE = {"cpu": 2**25, "cuda": 2**29}
+# And in one softmax, where that is not compiled: on a CPU it is bound by memory unless it stays in the cache.
+_IN_ONE_SOFTMAX = {"cpu": 2**19, "cuda": 2**27}
+# Matrix products are fastest when their sides are multiples of this.
+_MULTIPLE = 64
+
+Softmax = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+
+
+def softmax_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """Return the summed loss, computed in fp32, and overwrite the logits with its gradient."""
+    logs, at = logits.log_softmax(1, dtype=torch.float32), targets[:, None]
+    chosen = logs.gather(1, at)
+    logits.copy_(logs.exp_().scatter_(1, at, chosen.expm1()))
+    return -chosen.sum()
+
+
+def _in_parts(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    rows = max(1, _IN_ONE_SOFTMAX[logits.device.type] // logits.shape[1])
+    return torch.stack(list(map(softmax_loss, logits.split(rows), targets.split(rows)))).sum()
+
+
+class _HeadLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: torch.Tensor, weight: torch.Tensor, targets: torch.Tensor, softmax: Softmax, learn: bool
+    ) -> torch.Tensor:
+        vocabulary, head = len(weight), weight.to(hidden.dtype)
+        if padding := -vocabulary % _MULTIPLE:
+            head = torch.nn.functional.pad(head, (0, 0, 0, padding))
+        rows = max(1, _AT_ONCE[hidden.device.type] // len(head) // _MULTIPLE) * _MULTIPLE
+        room, total = hidden.new_empty(min(rows, len(hidden)), len(head)), weight.new_zeros(())
+        if learn:
+            ctx.gradients = of_hidden, of_weight = torch.empty_like(hidden), torch.zeros_like(weight)
+            product = torch.empty_like(head)
+        for start in range(0, len(hidden), rows):
+            some = hidden[start : start + rows]
+            logits = torch.mm(some, head.T, out=room[: len(some)])
+            logits[:, vocabulary:] = -torch.inf
+            total += softmax(logits, targets[start : start + rows])
+            if learn:
+                torch.mm(logits, head, out=of_hidden[start : start + rows])
+                of_weight += torch.mm(logits.T, some, out=product)[:vocabulary]
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, *outer: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        # Handed over, not kept: autograd can then use them without a copy.
+        (of_hidden, of_weight), ctx.gradients = ctx.gradients, None
+        return of_hidden.mul_(outer[0]), of_weight.mul_(outer[0]), None, None, None
+
+
+def summed_loss(
+    hidden: torch.Tensor, weight: torch.Tensor, targets: torch.Tensor, softmax: Softmax | None = None
+) -> torch.Tensor:
+    """The products are in `hidden`'s type. `softmax` may be a compiled `softmax_loss`."""
+    learn = torch.is_grad_enabled()
+    with torch.autocast(hidden.device.type, enabled=False):
+        return _HeadLoss.apply(hidden, weight, targets, softmax or _in_parts, learn)

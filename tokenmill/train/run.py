@@ -1,0 +1,87 @@
+"""A run: all that a train job settles from its data and its starting point, before any device is taken."""
+
+import dataclasses
+from pathlib import Path
+
+from tokenmill import layout
+from tokenmill.convert import checkpoint, fit
+from tokenmill.errors import UserError
+from tokenmill.pack.blocks import Blocks
+from tokenmill.pack.manifest import Manifest
+from tokenmill.plan.hashing import hash_file
+from tokenmill.plan.models import LITGPT_WEIGHTS
+from tokenmill.progress import log
+from tokenmill.stored import canonical, digest
+from tokenmill.train import schedule
+from tokenmill.train.job import TrainJob
+from tokenmill.train.model import new_config
+from tokenmill.train.order import Order, block_at
+
+_VALIDATIONS_A_RUN = 10
+
+
+class Run:
+    def __init__(self, job: TrainJob) -> None:
+        self.job, self.recipe = job, job.train
+        self.manifest = manifest = Manifest.load(packed := layout.path(layout.PACKED, dataset=job.dataset))
+        self.train, self.val = (Blocks(packed, split, manifest) for split in layout.SPLITS)
+        self.tokenizer = layout.path(layout.TOKENIZER, dataset=job.dataset)
+        self.start = Path(job.start.folder) if job.start else None
+        if job.start and self.start:
+            self.config = checkpoint.read_config(self.start)
+            self.tied = checkpoint.is_tied(checkpoint.read_weights(self.start))
+            try:
+                fit.require_same_tokenizer(self.start, self.tokenizer, job.start.name, job.dataset)
+                fit.require_context(self.config.block_size, manifest.sequence_length, job.dataset)
+            except UserError as error:
+                raise UserError(f"models[{job.model}].init_from: {error}") from None
+        else:
+            self.config, self.tied = new_config(job.architecture or {}, manifest.vocab_size), job.train.tie_embeddings
+        self._order = Order(manifest.blocks("train"), manifest.weights, job.train.seed)
+        self._positions = schedule.blocks_in_run(job.train, len(self.train), manifest.sequence_length)
+        self.steps = -(-self._positions // job.train.batch_size)
+        self.validate_every = job.train.validate_every or -(-self.steps // _VALIDATIONS_A_RUN)
+        self.key = self._key()
+
+    def _key(self) -> str:
+        """Go by content, not by the jobs upstream: scoring again on other hardware may keep other documents."""
+        data = self.manifest.model_dump(include={"sequence_length", "packing", "chat", "weights", "chunks"})
+        content = {
+            "version": self.job.version,
+            "recipe": self.recipe.model_dump(exclude_none=True),
+            "config": dataclasses.asdict(self.config),
+            "data": data,
+            "tokenizer": [hash_file(file) for file in sorted(self.tokenizer.glob("*.json"))],
+            "start": hash_file(self.start / LITGPT_WEIGHTS) if self.start else None,
+        }
+        return digest(canonical(content))[:12]
+
+    def blocks_of(self, step: int) -> list[int]:
+        """Steps are counted from 1."""
+        return [self._order[at] for at in range(self._positions_after(step - 1), self._positions_after(step))]
+
+    def _positions_after(self, step: int) -> int:
+        return min(step * self.recipe.batch_size, self._positions)
+
+    def measured(self, blocks: Blocks) -> list[int]:
+        """Return the blocks on which a loss is measured: the same every time and for every seed, from all chunks."""
+        return [block_at(at, len(blocks), seed=0) for at in range(min(len(blocks), self.recipe.validation_blocks))]
+
+    def passes(self, step: int) -> float:
+        return self._positions_after(step) / len(self.train)
+
+    def passes_by_source(self, step: int) -> dict[str, float]:
+        """Without weights the sources are shuffled together, so each has had the whole's passes, give or take."""
+        blocks = {source: count for source, count in self.manifest.blocks("train").items() if count}
+        if not self.manifest.weights:
+            return dict.fromkeys(blocks, self.passes(step))
+        drawn = dict(zip(self.manifest.sources, self._order.drawn(self._positions_after(step)), strict=True))
+        return {source: drawn[source] / count for source, count in blocks.items()}
+
+    def announce(self) -> None:
+        passes = self.passes_by_source(self.steps)
+        each = ", ".join(f"{count:,.2f} over {source}" for source, count in passes.items())
+        size = f"{self.recipe.batch_size} x {self.manifest.sequence_length} tokens"
+        log.info(f"{self.steps:,} steps of {size}, with {self.recipe.optimizer}; passes: {each}")
+        for source in (source for source, count in passes.items() if count > 1):
+            log.warning(f"warning: source {source} is repeated: the run makes {passes[source]:,.3f} passes over it.")
