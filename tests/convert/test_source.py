@@ -154,5 +154,4 @@ def test_training_starts_with_the_logits_of_a_published_model(name, tied, allowe
     logits, found = logits_in_training(convert(folder), inputs)
     with torch.no_grad():
         expected = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)(inputs).logits
-    print(name, (logits - expected).abs().max() / expected.abs().max())
     assert (logits - expected).abs().max() < allowed * expected.abs().max() and found == tied

@@ -45,10 +45,10 @@ def is_last():
 @STRATEGIES
 @pytest.mark.parametrize(("devices", "optimizer", "tied"), [(2, "muon", True), (2, "adamw", False), (3, "muon", False)])
 def test_several_processes_learn_what_one_does(config, strategy, devices, optimizer, tied):
-    settings = {"optimizer": optimizer, "tie_embeddings": tied, "epochs": 3}
+    settings = {"optimizer": optimizer, "tie_embeddings": tied, "epochs": 2}
     rows, expected = train(config(**settings)), weights()
     blocks = len(stock_tokens("results/packed/data/train", 128)) // 129
-    assert 3 * blocks % 5 == 1, "the last step should leave a process without a block"
+    assert 2 * blocks % 5 == 1, "the last step should leave a process without a block"
     forget()
     assert_alike(train(config(devices=devices, strategy=strategy, **settings)), rows)
     assert all((tensor - expected[name]).norm() < 2e-3 * tensor.norm() for name, tensor in weights().items())

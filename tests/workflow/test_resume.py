@@ -11,7 +11,7 @@ import yaml
 
 from tests.drive import snakemake
 from tests.tiny import PAGES, ROOT
-from tests.train.runs import differing, losses, points, report, train, weighted, weights
+from tests.train.runs import FINAL, differing, losses, points, report, train, weighted, weights
 
 THREADS = ("--set-threads", "train_model=2")
 
@@ -39,6 +39,8 @@ def test_after_sigterm_and_sigkill_the_same_command_ends_with_the_weights_of_an_
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
     killed = max(points())
+    # As if the output had appeared just before the kill, which Snakemake would want to be told about.
+    FINAL.mkdir()
 
     assert "the last run here was killed" in snakemake("train", *THREADS)
     assert [each["from_step"] for each in report()["ran_on"]] == [0, stopped, killed]

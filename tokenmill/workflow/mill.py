@@ -38,10 +38,8 @@ class Mill:
         self.targets = Targets(self.steps)
         self._workflow = workflow
         self._started = time.time()
-        if workflow.is_main_process and workflow.dag_settings:
+        if workflow.is_main_process:
             locks.release_those_of_dead_runs()
-            # Nothing is lost by it: our outputs appear whole or not at all, and training resumes.
-            workflow.dag_settings.force_incomplete = True
         under_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
         # By its path, so that `.venv/bin/snakemake` works without activating the environment.
         python = "python" if under_conda else shlex.quote(sys.executable)
@@ -49,6 +47,11 @@ class Mill:
         library = shlex.quote(str(Path(tokenmill.__file__).parent.parent))
         scripts = shlex.quote(str(Path(workflow.current_basedir.get_path_or_uri(secret_free=True)) / "scripts"))
         self.scripts = f"PYTHONPATH={library}${{PYTHONPATH:+:$PYTHONPATH}} {python} {scripts}"
+
+    def _rerun_incomplete(self) -> None:
+        """Nothing is lost by it: outputs appear whole or not at all. The settings exist only once the DAG is begun."""
+        if self._workflow.dag_settings:
+            self._workflow.dag_settings.force_incomplete = True
 
     def _step(self, stage: str) -> Callable[[Wildcards], Step]:
         method = getattr(self.steps, stage)
@@ -70,6 +73,7 @@ class Mill:
         step = self._step(stage)
 
         def inputs(wildcards: Wildcards) -> list[str]:
+            self._rerun_incomplete()
             self._redo_if_unknown_and_stale(found := step(wildcards))
             return found.inputs
 
@@ -87,7 +91,11 @@ class Mill:
         return lambda wildcards: step(wildcards).job.param
 
     def target(self, name: str) -> Callable[[Wildcards], list[str]]:
-        return lambda wildcards: getattr(self.targets, name)()
+        def files(wildcards: Wildcards) -> list[str]:
+            self._rerun_incomplete()
+            return getattr(self.targets, name)()
+
+        return files
 
     def pack_threads(self, wildcards: Wildcards) -> int:
         """Half of a pack job is Python, so cores are better spent on other shards for as long as there are any."""
