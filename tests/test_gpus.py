@@ -43,6 +43,14 @@ def test_each_job_gets_a_gpu_of_its_own_and_one_more_waits_until_a_job_dies():
             job.communicate()
 
 
+def test_a_job_takes_all_the_gpus_that_it_wants_or_none():
+    def opened():
+        return [os.open(name, os.O_CREAT | os.O_WRONLY) for name in "abc"]
+
+    first, second, third = opened(), opened(), opened()
+    assert [gpus._lock(first, 2), gpus._lock(second, 2), gpus._lock(third, 1)] == [[0, 1], [], [2]]
+
+
 def test_the_claimed_gpu_becomes_the_current_one(monkeypatch):
     current = []
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)

@@ -85,6 +85,27 @@ def test_a_run_goes_on_with_the_same_batches_through_changes_of_devices_and_stra
 
 
 @STRATEGIES
+def test_a_compiled_model_learns_the_same_and_resumes_bit_for_bit(config, strategy):
+    rows = train(config(steps=4))
+    forget()
+    assert_alike(train(given := config(steps=4, compile=True, devices=2, strategy=strategy)), rows)
+    expected = weights()
+    forget()
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(UserError, match="told to stop"):
+        send(patch, signal.SIGUSR1, Trainer, "step", 2)
+        train(given)
+    train(given)
+    assert differing(weights(), expected) == [] and [each["compile"] for each in report()["ran_on"]] == [True, True]
+
+
+def test_a_machine_that_cannot_compile_is_told_how_to_do_without(config, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", os.path.abspath("cache"))
+    monkeypatch.setattr("torch._inductor.config.cpp.cxx", ("no-such-compiler",))
+    with pytest.raises(UserError, match=r"torch.compile failed.*C\+\+ compiler.*`compile: false`"):
+        train(config(steps=1, compile=True, devices=2))
+
+
+@STRATEGIES
 def test_two_nodes_go_on_from_where_one_stopped(config, monkeypatch, strategy):
     rows = train(config(steps=6))
     forget()

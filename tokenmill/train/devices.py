@@ -48,6 +48,8 @@ class Devices:
         kind = hardware.best_device()
         if kind.type == "cpu" and execution.devices > threads:
             log.warning(f"warning: there is no GPU, so {execution.devices} `devices` share {threads} CPU threads.")
+        if execution.strategy == "fsdp" and execution.processes == 1:
+            log.warning("warning: `strategy: fsdp` saves no memory on one device.")
         claimed = hardware.claim_several(kind, execution.devices)
         auto = "bf16" if hardware.has_bf16(claimed[0]) else "fp32"
         hardware.warn_if_emulated(precision, claimed[0])

@@ -3,11 +3,26 @@
 Of `GPT.forward` it leaves out only switches that `convert.family` refuses.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from litgpt import GPT, Config
+from torch._dynamo.exc import ShortenTraceback
 
+from tokenmill.errors import UserError, first_line
 from tokenmill.train import loss
 from tokenmill.train.batches import Batch
+
+
+@contextmanager
+def working_compiler() -> Iterator[None]:
+    """Compute nodes often lack the C compiler or the Python headers that torch.compile needs."""
+    try:
+        yield
+    except ShortenTraceback as error:
+        cause = first_line(getattr(error, "inner_exception", error)).removesuffix(".")
+        raise UserError(f"torch.compile failed: {cause}. `compile: false` avoids it, and redoes nothing.") from None
 
 
 class Learner(torch.nn.Module):

@@ -27,7 +27,7 @@ from tokenmill.train.curves import Curves
 from tokenmill.train.devices import Devices, node_rank
 from tokenmill.train.job import REPORT_VERSION, TrainJob
 from tokenmill.train.launch import launch
-from tokenmill.train.learner import Learner
+from tokenmill.train.learner import Learner, working_compiler
 from tokenmill.train.model import random_weight
 from tokenmill.train.run import Run
 from tokenmill.train.speed import Speed, peak_flops
@@ -55,7 +55,11 @@ def _train(run: Run, devices: Devices, fabric: Fabric, stop: Callable[[], bool])
         if saved:
             saved.set_others_aside()
         remedy = f"Lower models[{run.job.model}].train.micro_batch_size, or use more `devices` with `strategy: fsdp`."
-        with hardware.enough_memory(remedy), closing(_Loop(run, devices, fabric, saved, point)) as loop:
+        with (
+            hardware.enough_memory(remedy),
+            working_compiler(),
+            closing(_Loop(run, devices, fabric, saved, point)) as loop,
+        ):
             point = loop.to_the_end(stop)
     if saved and point:
         saved.finish(point)
