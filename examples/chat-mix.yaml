@@ -1,4 +1,5 @@
-# Seven chat data sets in three shapes, as one dataset in which only the assistant's turns are learned.
+# Seven chat data sets in three shapes, as one dataset in which only the assistant's turns are learned, and
+# SmolLM2-135M tuned on it. The target `pack` stops before the training, which wants a GPU.
 # The weights are a starting point. `inspect` shows how often each source would be repeated in an epoch.
 #
 #   snakemake --cores 8 --configfile examples/chat-mix.yaml
@@ -36,3 +37,6 @@ datasets:
       - {source: agents, weight: 0.12}
       - {source: roleplay, weight: 0.005}
       - {source: reflection, weight: 0.01}
+
+models:
+  - {name: chat, dataset: chat-mix, init_from: HuggingFaceTB/SmolLM2-135M, train: {epochs: 1, batch_size: 16}}

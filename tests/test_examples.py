@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from tests.drive import accounts_of, run
-from tests.tiny import PAGES, ROOT
+from tests.tiny import PAGES, ROOT, save_language_model
 from tokenmill.config.load import read
 
 
@@ -21,7 +21,8 @@ def row(text):
 @pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "examples").glob("*.yaml")))
 def test_a_recipe_loads_and_packs_every_source(name, hub, tokenizer, bert):
     config = read(ROOT / "examples" / name)
-    for repo, folder in (("HuggingFaceTB/SmolLM2-135M", tokenizer), ("HuggingFaceFW/fineweb-edu-classifier", bert)):
+    save_language_model("model", tokenizer, max_position_embeddings=8192)
+    for repo, folder in (("HuggingFaceTB/SmolLM2-135M", "model"), ("HuggingFaceFW/fineweb-edu-classifier", bert)):
         hub.commit(repo, {path.name: path.read_bytes() for path in Path(folder).iterdir()})
     splits = [{"split": split, "path": f"{split}.json"} for split in ("train", "test")]
     files = {each["path"]: json.dumps([row(page["text"]) for page in PAGES[:10]]).encode() for each in splits}

@@ -1,0 +1,121 @@
+"""Steps that select a dataset's rows, and keep or pack them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tokenmill import layout
+from tokenmill.encode.job import EncodingJob
+from tokenmill.keep.job import CountJob, Ingredient, KeepJob, Selection, TopJob
+from tokenmill.pack import job as packing
+from tokenmill.plan.shards import Shard, store_list
+from tokenmill.read.sample import Sample
+from tokenmill.workflow.step import Step, make_step, named, remembered
+from tokenmill.workflow.steps.scores import ScoreSteps
+
+
+class DatasetSteps(ScoreSteps):
+    def _rows(self, selection: Selection, shard: Shard) -> list[Step]:
+        scored = [self.score(selection.source, classifier, shard.ref.name) for classifier in selection.classifiers]
+        return scored + self._files(selection.source, shard)
+
+    def _selected(self, dataset: str, source: str, shard: str) -> tuple[dict[str, Any], list[Step]]:
+        """What a keep job and a pack job have in common: fields, and the steps before them."""
+        selection, planned = self._selection(dataset, source), self._shard(source, shard)
+        position = self.positions[source][shard] if selection.top else None
+        top = [self.top(dataset, source)] if selection.top else []
+        fields = {"selection": selection, "shard": planned.ref, "position": position}
+        return fields, self._rows(selection, planned) + top
+
+    def _mix(self, dataset: str, weighted: bool) -> list[Ingredient]:
+        return [
+            Ingredient(
+                selection=self._selection(dataset, entry.source),
+                shards=self.lists[entry.source],
+                weight=entry.weight if weighted else None,
+            )
+            for entry in named(self.datasets, dataset, "dataset").mix
+        ]
+
+    def _each_shard(self, dataset: str, step: Callable[[str, str, str], Step]) -> list[Step]:
+        return [
+            step(dataset, source, shard) for source in self.plan.selections[dataset] for shard in self.positions[source]
+        ]
+
+    def _selection(self, dataset: str, source: str) -> Selection:
+        return named(named(self.plan.selections, dataset, "dataset"), source, f"source in dataset {dataset} named")
+
+    def _packing(self, dataset: str) -> packing.Settings:
+        prepared, settings = self.encoding(dataset), self.datasets[dataset]
+        return packing.Settings(
+            dataset=dataset,
+            encoding=prepared.outputs[0],
+            loss_on=settings.loss_on,
+            tokenizer=self.plan.tokenizers[dataset],
+            sequence_length=settings.sequence_length,
+            validation=settings.validation,
+            packing=settings.packing,
+        )
+
+    @remembered
+    def top(self, dataset: str, source: str) -> Step:
+        selection = self._selection(dataset, source)
+        rows = {step.job.digest: step for shard in self.shards[source] for step in self._rows(selection, shard)}
+        job = TopJob(dataset=dataset, selection=selection, shards=self.lists[source])
+        output = layout.TOP.format(dataset=dataset, source=source)
+        return make_step(job, [output], *rows.values(), receipt=output)
+
+    @remembered
+    def keep(self, dataset: str, source: str, shard: str) -> Step:
+        fields, upstream = self._selected(dataset, source, shard)
+        output = layout.KEPT.format(dataset=dataset, source=source, shard=shard)
+        return make_step(KeepJob(dataset=dataset, **fields), [output], *upstream, receipt=output)
+
+    @remembered
+    def count(self, dataset: str) -> Step:
+        job = CountJob(dataset=dataset, mix=self._mix(dataset, weighted=False))
+        output = layout.KEPT_ACCOUNTS.format(dataset=dataset)
+        return make_step(job, [output], *self._each_shard(dataset, self.keep), receipt=output)
+
+    @remembered
+    def encoding(self, dataset: str) -> Step:
+        tokenizer = named(self.plan.tokenizers, dataset, "dataset with a tokenizer named")
+        template = self.plan.templates[dataset]
+        readings = {source: selection.reading for source, selection in self.plan.selections[dataset].items()}
+        is_chat = self.datasets[dataset].asks_for_chat or any(each.messages or each.turns for each in readings.values())
+        undecided = {
+            source: Sample(shards=store_list(self.shards[source][:1]), reading=each)
+            for source, each in readings.items()
+            if each.transform and not is_chat
+        }
+        job = EncodingJob(
+            dataset=dataset,
+            tokenizer=tokenizer,
+            template=template if is_chat or undecided else None,
+            undecided=undecided or None,
+        )
+        upstream = self._fetched(tokenizer)
+        upstream += self._fetched(template.model) if template.model and template.model != tokenizer else []
+        return make_step(job, [layout.ENCODING.format(dataset=dataset, key="{key}")], *upstream)
+
+    def documents_for(self, dataset: str) -> dict[str, Sample]:
+        return {source: self.sample_of(source) for source in named(self.plan.selections, dataset, "dataset")}
+
+    @remembered
+    def pack(self, dataset: str, source: str, shard: str) -> Step:
+        (fields, upstream), settings = self._selected(dataset, source, shard), self._packing(dataset)
+        outputs = [
+            pattern.format(dataset=dataset, split=split, source=source, shard=shard)
+            for split in layout.SPLITS
+            for pattern in (layout.CHUNK, layout.RECORD)
+        ]
+        upstream += [self.encoding(dataset), *self._fetched(settings.tokenizer)]
+        return make_step(packing.PackJob(settings=settings, **fields), outputs, *upstream, receipt=outputs[-1])
+
+    @remembered
+    def index(self, dataset: str) -> Step:
+        settings, manifest = self._packing(dataset), layout.MANIFEST.format(dataset=dataset)
+        outputs = [layout.INDEX.format(dataset=dataset, split=split) for split in layout.SPLITS]
+        outputs.append(layout.TOKENIZER.format(dataset=dataset))
+        upstream = [*self._each_shard(dataset, self.pack), self.encoding(dataset), *self._fetched(settings.tokenizer)]
+        job = packing.IndexJob(settings=settings, mix=self._mix(dataset, weighted=True))
+        return make_step(job, [manifest, *outputs], *upstream, receipt=manifest)
