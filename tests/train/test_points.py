@@ -1,5 +1,6 @@
 """Resuming. A kill here is a real SIGKILL, to a fork of the test."""
 
+import errno
 import math
 import os
 import shutil
@@ -16,6 +17,7 @@ from tests.train.runs import FINAL, differing, forget, in_a_fork, points, report
 from tokenmill.errors import UserError
 from tokenmill.train import loop, schedule
 from tokenmill.train import points as saving
+from tokenmill.train.learner import Learner
 from tokenmill.train.step import Trainer
 
 
@@ -182,3 +184,42 @@ def test_what_is_not_finite_stops_the_run_and_keeps_the_last_good_point(
         assert not FINAL.exists() and max(points(), default=None) == good
     for file in FINAL.parent.rglob("lit_model.pth"):
         assert all(tensor.abs().max() < 10 for tensor in torch.load(file).values())
+
+
+def test_retries_on_a_faulty_machine_cost_no_point(config):
+    rows = train(config())
+    forget()
+    stopped(config(), 5)
+    real = Learner.forward
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Learner, "forward", lambda *arguments: real(*arguments) * math.nan)
+        for _ in range(2):
+            with pytest.raises(UserError, match=r"not finite at step 6, right after resuming from \S+step-5, which is"):
+                train(config())
+    assert points() == [4, 5] and train(config()) == rows
+
+
+@pytest.mark.parametrize("change", [Path.unlink, lambda path: path.write_bytes(bytes(path.stat().st_size))])
+def test_chunks_that_are_replaced_under_a_run_stop_it_before_it_learns_from_them(config, change):
+    rows = train(config())
+    forget()
+    real = saving.Points.save
+
+    def save_and_change(*arguments):
+        for path in Path("results/packed/data/train").glob("*.bin"):
+            change(path)
+        return real(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(UserError, match="changed or removed while its dataset"):
+        patch.setattr(saving.Points, "save", save_and_change)
+        train(config())
+    assert points() == [2] and train(config()) == rows
+
+
+def test_a_file_system_without_locks_trains_with_a_warning(config, monkeypatch, messages):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    run(config(), skip=["train", "export"])
+    monkeypatch.setattr("fcntl.flock", refuse)
+    assert len(train(config(), only=["train"])) == 9 and "(No locks available). See that no other" in messages.text

@@ -1,6 +1,8 @@
 """Random access to the blocks of a packed split. litdata's own scans the list of chunks for every block."""
 
 from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
@@ -42,9 +44,11 @@ class Blocks:
         self._only_the_last_is_filled = manifest.packing == "concat" and not manifest.chat
         if not (self._folder / "index.json").exists():
             raise UserError(f"{folder} is being packed again, or that failed. Run Snakemake to finish it.")
+        self._dates: dict[str, int] = {}
         for chunk in self._chunks:
-            path = self._folder / chunk.file
-            if path.stat().st_size != size_of(chunk.blocks * self.size, self._dtype):
+            status = (path := self._folder / chunk.file).stat()
+            self._dates[chunk.file] = status.st_mtime_ns
+            if status.st_size != size_of(chunk.blocks * self.size, self._dtype):
                 raise UserError(f"{path} has changed since it was packed. Delete it and run again.")
 
     def __len__(self) -> int:
@@ -60,19 +64,31 @@ class Blocks:
     def record(self, chunk: Chunk) -> Path:
         return (self._folder / chunk.file).with_suffix(".parquet")
 
+    @contextmanager
+    def _unchanged(self, chunk: Chunk) -> Iterator[Path]:
+        """A reader may outlive its Snakemake, and the next may pack other tokens under the same name."""
+        path = self._folder / chunk.file
+        try:
+            yield path
+        finally:
+            if not path.exists() or path.stat().st_mtime_ns != self._dates[chunk.file]:
+                raise UserError(f"{path} was changed or removed while its dataset was being read. Run again.") from None
+
     def __getitem__(self, index: int) -> Block:
         """Filling is known from the record: by its id it is just another EOS."""
         chunk, number = self.locate(index)
-        if self._only_the_last_is_filled:
-            used = self.size - (chunk.filling if number == chunk.blocks - 1 else 0)
-        else:
-            used = int(_used(self.record(chunk), chunk.hash, self.size)[number])
-        return as_block(read_tokens(self._folder / chunk.file, self._dtype, number * self.size, self.size), used)
+        with self._unchanged(chunk) as path:
+            if self._only_the_last_is_filled:
+                used = self.size - (chunk.filling if number == chunk.blocks - 1 else 0)
+            else:
+                used = int(_used(self.record(chunk), chunk.hash, self.size)[number])
+            return as_block(read_tokens(path, self._dtype, number * self.size, self.size), used)
 
     def later_starts(self, index: int) -> np.ndarray:
         """Return where in a block its second document starts, and each after that."""
         chunk, number = self.locate(index)
-        starts, first = _starts(self.record(chunk), chunk.hash), number * self.size
+        with self._unchanged(chunk):
+            starts, first = _starts(self.record(chunk), chunk.hash), number * self.size
         return starts[slice(*starts.searchsorted([first + 1, first + self.size]))] - first
 
 

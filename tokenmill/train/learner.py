@@ -45,7 +45,7 @@ class Learner(torch.nn.Module):
         """Layer by layer, so that one compilation serves them all."""
         for block in self.transformer.h:
             block.compile(dynamic=False)
-        self._softmax = torch.compile(loss.softmax_loss, dynamic=True)
+        self._softmax = loss.compiled_softmax_loss()
 
     def hidden(self, inputs: torch.Tensor, positions: torch.Tensor | None) -> torch.Tensor:
         places = torch.arange(inputs.shape[1], device=inputs.device)

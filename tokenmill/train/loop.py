@@ -74,7 +74,7 @@ class _Loop:
         self._run, self._devices, self._fabric, self._saved, self._point = run, devices, fabric, saved, point
         report = points.read_report(point) if point else dict[str, Any](steps=0, tokens=0, loss={}, ran_on=[])
         self._step, self._tokens, self._loss = report["steps"], report["tokens"], report["loss"]
-        self._saved_step, self._saved_at = self._step, time.monotonic()
+        self._saved_step, self._saved_at, self._resumed_at = self._step, time.monotonic(), self._step
         length, execution = run.manifest.sequence_length, devices.execution
         size = devices.micro_batch_size(run.recipe.batch_size, length)
         apart = run.manifest.chat is not None and run.manifest.packing != "none"
@@ -105,7 +105,9 @@ class _Loop:
             trainer.load(lambda name, _: weights[name], points.read_moments(point) if point else {})
         else:
             trainer.load(partial(random_weight, layers=run.config.n_layer, seed=run.recipe.seed), {})
-        if self._fabric.world_size > 1:
+        if devices.compiled:
+            trainer.rehearse(next(self._batcher.passes(run.train, run.blocks_of(1))))
+        elif self._fabric.world_size > 1:
             trainer.rehearse(self._batcher.batch(run.train, []))
         return trainer
 
@@ -210,11 +212,19 @@ class _Loop:
             return
         if self._curves:
             self._curves.flush()
+        model = self._run.job.model
+        fault = f"models[{model}]: {what} is not finite at step {self._step}"
+        if self._point and weights_of == self._resumed_at:
+            # The fault may be this machine's, and each retry would then cost one more point.
+            raise UserError(
+                f"{fault}, right after resuming from {self._point}, which is kept. If the machine or `compile` has "
+                "changed, suspect that first. Otherwise delete that point, and lower train.learning_rate."
+            )
         if self._saved:
             self._saved.drop(weights_of)
-        good, model = self._fabric.broadcast(self._saved.newest() if self._saved else None), self._run.job.model
+        good = self._fabric.broadcast(self._saved.newest() if self._saved else None)
         kept = f"The last good point is {good}" if good else "No good point had been saved"
         raise UserError(
-            f"models[{model}]: {what} is not finite at step {self._step}. Lower train.learning_rate. {kept}; the "
-            f"losses so far are in {layout.path(layout.LIVE_LOSSES, model=model)}."
+            f"{fault}. Lower train.learning_rate. {kept}; the losses so far are in "
+            f"{layout.path(layout.LIVE_LOSSES, model=model)}."
         )

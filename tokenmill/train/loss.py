@@ -19,7 +19,7 @@ _MULTIPLE = 64
 Softmax = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
-def softmax_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+def _softmax_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     """Return the summed loss, computed in fp32, and overwrite the logits with its gradient."""
     logs, at = logits.log_softmax(1, dtype=torch.float32), targets[:, None]
     chosen = logs.gather(1, at)
@@ -27,9 +27,22 @@ def softmax_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     return -chosen.sum()
 
 
+def compiled_softmax_loss() -> Softmax:
+    """Without a scatter, which deterministic mode would take out of the kernel, and with whole rows in each sum."""
+
+    def fused(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        logs = logits.log_softmax(1, dtype=torch.float32)
+        is_target = torch.arange(logits.shape[1], device=logits.device) == targets[:, None]
+        losses = -logs.where(is_target, 0).sum(1)
+        logits.copy_(logs.exp() - is_target.float())
+        return losses.sum()
+
+    return torch.compile(fused, dynamic=True, options={"split_reductions": False})
+
+
 def _in_parts(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     rows = max(1, _IN_ONE_SOFTMAX[logits.device.type] // logits.shape[1])
-    return torch.stack(list(map(softmax_loss, logits.split(rows), targets.split(rows)))).sum()
+    return torch.stack(list(map(_softmax_loss, logits.split(rows), targets.split(rows)))).sum()
 
 
 class _HeadLoss(torch.autograd.Function):
@@ -65,7 +78,7 @@ class _HeadLoss(torch.autograd.Function):
 def summed_loss(
     hidden: torch.Tensor, weight: torch.Tensor, targets: torch.Tensor, softmax: Softmax | None = None
 ) -> torch.Tensor:
-    """The products are in `hidden`'s type. `softmax` may be a compiled `softmax_loss`."""
+    """The products are in `hidden`'s type."""
     learn = torch.is_grad_enabled()
     with torch.autocast(hidden.device.type, enabled=False):
         return _HeadLoss.apply(hidden, weight, targets, softmax or _in_parts, learn)

@@ -41,6 +41,8 @@ def sole_trainer(model: str) -> Iterator[None]:
         except BlockingIOError:
             log.info("another process is still training this model; waiting for it to end")
             fcntl.flock(lock, fcntl.LOCK_EX)
+        except OSError as error:
+            log.warning(f"warning: cannot lock {folder} ({error.strerror}). See that no other job trains this model.")
         for draft in [*folder.glob(".*.tmp"), *folder.glob("resume/*/.*.tmp"), *folder.glob("resume/.*.tmp")]:
             shutil.rmtree(draft, ignore_errors=True)
         yield

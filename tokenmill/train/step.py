@@ -89,9 +89,12 @@ class Trainer:
             self._fabric.backward(loss)
         return loss.detach().double()
 
-    def rehearse(self, empty: Batch) -> None:
-        """DDP regroups gradients after its first pass, which changes their rounding. A resumed run must not differ."""
-        self._backward(empty, last=True)
+    def rehearse(self, batch: Batch) -> None:
+        """Give a resumed run the same first pass as an unbroken one, since rounding depends on it.
+
+        DDP regroups gradients after that pass, and a compiler chooses its kernels by the shapes in it.
+        """
+        self._backward(batch, last=True)
         self._forget_gradients()
 
     def _forget_gradients(self) -> None:
