@@ -36,6 +36,9 @@ rule train:
 rule export:
     input: mill.target("export")
 
+rule publish:
+    input: mill.target("publish")
+
 
 include: "rules/plan.smk"
 include: "rules/read.smk"
@@ -49,6 +52,7 @@ include: "rules/pack.smk"
 include: "rules/convert.smk"
 include: "rules/train.smk"
 include: "rules/export.smk"
+include: "rules/publish.smk"
 
 onstart:
     mill.start()

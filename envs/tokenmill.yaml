@@ -20,6 +20,7 @@ dependencies:
       - Jinja2==3.1.6
       - tensorboard==2.22.0
       - tenacity==9.2.1
+      - filelock==4.7.0
       - safetensors==0.8.0
       - datasets==5.0.1
       - pandas==3.1.2

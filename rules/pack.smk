@@ -29,5 +29,7 @@ rule index_dataset:
         "../envs/tokenmill.yaml"
     params:
         job=mill.job("index"),
+        made_from=mill.made_from,
     shell:
-        "{mill.scripts}/index.py --job {params.job:q} 2>&1 | tee {log:q} >&2"
+        "{mill.scripts}/index.py --job {params.job:q}"
+        " --made-from {params.made_from:q} 2>&1 | tee {log:q} >&2"

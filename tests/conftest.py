@@ -8,6 +8,7 @@ import torch
 
 from tests import tiny
 from tests.hub import Hub
+from tests.hub_uploads import TOKEN
 
 # A GPU that a test claimed in this process would never come free for the jobs that the next test starts.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -54,12 +55,14 @@ def hub(monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         monkeypatch.setenv("HF_HOME", str(cache := Path("cache").absolute()))
         monkeypatch.delenv("HF_HUB_CACHE", raising=False)
+        monkeypatch.setenv("HF_TOKEN", TOKEN)
         # The clients read their environment only when they are imported.
         for name, value in {
             "huggingface_hub.constants.ENDPOINT": server.url,
             "huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE": server.url
             + "/{repo_id}/resolve/{revision}/{filename}",
             "huggingface_hub.constants.HF_HUB_CACHE": str(cache / "hub"),
+            "huggingface_hub.constants.HF_TOKEN_PATH": str(cache / "token"),
             "huggingface_hub.hf_api.api.endpoint": server.url,
             "datasets.config.HF_ENDPOINT": server.url,
             "datasets.config.HUB_DATASETS_URL": server.url + "/datasets/{repo_id}/resolve/{revision}/{path}",

@@ -29,6 +29,7 @@ from tokenmill.pack.index import write_index
 from tokenmill.pack.shard import pack_shard
 from tokenmill.plan.hashing import ScanCache
 from tokenmill.plan.shards import local_files, plan_shards
+from tokenmill.publish.run import publish
 from tokenmill.read.documents import Documents
 from tokenmill.read.shard import ShardReader
 from tokenmill.read.split import SplitJob, split
@@ -75,8 +76,10 @@ def plan(config):
             for shard in steps.positions[source.name]:
                 steps.score(source.name, classifier, shard)
     Targets(steps).all()
-    for model in steps.models:
+    for model in steps.plan.exported:
         steps.export(model)
+    for kind, repo in steps.plan.repos:
+        steps.publish(kind, repo)
     return steps
 
 
@@ -97,17 +100,21 @@ def run(config, skip=(), only=None):
             audit_screen(step.job)
         elif stage == "encoding":
             prepare_encoding(step.job, steps.documents_for(name))
+        elif stage == "index":
+            write_index(step.job, steps.made_from(name))
         elif stage == "fetch_data":
             fetch_data(step.job, steps.hub_files[step.outputs[0]][1])
         elif stage == "train":
             train_model(step.job, 1, steps.models[name].given.train.execution)
+        elif stage == "publish":
+            publish(step.job, 2)
         elif stage == "convert":
             convert_model(step.job, 1)
         elif with_threads := {"classifier": train_classifier, "score": score_shard, "export": export_model}.get(stage):
             with_threads(step.job, 1)
         else:
             others = {"fetch": fetch, "split": split, "copy": copy_classifier, "top": find_top, "pack": pack_shard}
-            (others | {"index": write_index, "keep": keep_shard, "count": count_kept})[stage](step.job)
+            (others | {"keep": keep_shard, "count": count_kept})[stage](step.job)
     return steps
 
 

@@ -1,11 +1,13 @@
-"""A Hub on loopback, for the real clients. It has what they read: commits, trees and files, with byte ranges."""
+"""A Hub on loopback, for the real clients. Here is what they read: commits, trees and files, with byte ranges."""
 
 import hashlib
 import json
 import re
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import PurePosixPath
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlencode, urlsplit
+
+from tests.hub_uploads import LARGE, READ_TOKEN, TOKEN, Uploads
 
 _REPO = r"(?P<repo>[\w-]+/[\w.-]+)"
 _API = rf"/api/(?:models|datasets)/{_REPO}(?:/(?P<action>revision|tree|paths-info)/(?P<rev>[^/]+)/?(?P<path>.*))?"
@@ -13,12 +15,17 @@ _FILE = rf"(?:/datasets)?/{_REPO}/(?P<action>resolve)/(?P<rev>[^/]+)/(?P<path>.+
 
 
 class Hub(ThreadingHTTPServer):
+    request_queue_size = 64
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         # `faults` has, by file, what its next downloads meet: a status, "cut" or "other bytes".
         self.commits, self.branches, self.faults = {}, {}, {}
-        self.requests, self.downloads = [], []
+        self.requests, self.downloads, self.uploads = [], [], Uploads(self)
+
+    def files(self, repo):
+        return self.commits[repo, self.branches[repo, "main"]]
 
     def commit(self, repo, files, branch="main"):
         sha = hashlib.sha1(repr((repo, files)).encode()).hexdigest()
@@ -30,7 +37,7 @@ def _entry(path, content):
     entry = {"type": "file", "path": path, "size": len(content)}
     entry["oid"] = hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
     large = {"oid": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 130}
-    return entry | ({"lfs": large} if path.endswith((".parquet", ".gz")) else {})
+    return entry | ({"lfs": large} if path.endswith(LARGE) else {})
 
 
 def _tree(files):
@@ -43,10 +50,17 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         self.server.requests.append(url.path)
-        form = parse_qs(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode() or url.query)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if answer := self.server.uploads.answer(url.path, self.headers, body):
+            return self._send(*answer)
+        form = parse_qs(body.decode() or url.query)
         match = re.fullmatch(_API, url.path) or re.fullmatch(_FILE, url.path)
         if not match or (match["repo"], "main") not in self.server.branches:
             return self._missing("RepoNotFound")
+        private = match["repo"] in self.server.uploads.private
+        if private and self.headers.get("Authorization") not in (f"Bearer {TOKEN}", f"Bearer {READ_TOKEN}"):
+            return self._send(401, b"", {"X-Error-Code": "RepoNotFound"})
+        headers = {"Content-Type": "application/json"}
         repo, revision, path = match["repo"], unquote(match["rev"] or "main"), unquote(match["path"] or "")
         sha = self.server.branches.get((repo, revision), revision)
         if (files := self.server.commits.get((repo, sha))) is None:
@@ -61,11 +75,16 @@ class _Handler(BaseHTTPRequestHandler):
             )
             if not (answer := [entry for entry in _tree(files) if re.fullmatch(below, entry["path"])]):
                 return self._missing("EntryNotFound", sha)
+            start = int(form.get("cursor", [0])[0])
+            if len(answer) > start + 1000:
+                query = urlencode(form | {"cursor": [start + 1000]}, doseq=True)
+                headers["Link"] = f'<{self.server.url}{url.path}?{query}>; rel="next"'
+            answer = answer[start : start + 1000]
         else:
-            answer = {"id": repo, "sha": sha, "siblings": [{"rfilename": name} for name in files]}
-        self._send(200, json.dumps(answer).encode(), {"Content-Type": "application/json"})
+            answer = {"id": repo, "sha": sha, "private": private, "siblings": [{"rfilename": name} for name in files]}
+        self._send(200, json.dumps(answer).encode(), headers)
 
-    do_HEAD = do_POST = do_GET
+    do_HEAD = do_POST = do_PUT = do_GET
 
     def _file(self, path, content, sha):
         entry = _entry(path, content)

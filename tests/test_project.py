@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.tiny import ROOT, read_jsonl
-from tokenmill.config import schema, training
+from tokenmill.config import export, publish, schema, training
 from tokenmill.config.load import validate
 
 STAGES = [
@@ -24,6 +24,7 @@ STAGES = [
     "convert",
     "train",
     "export",
+    "publish",
     "generate",
     "datamodules",
     "inspect",
@@ -54,6 +55,9 @@ def test_every_config_key_is_documented():
         schema.MixEntry,
         training.Model,
         training.Train,
+        export.Export,
+        export.RopeScaling,
+        publish.PublishSubset,
     ):
         assert [key for key in model.model_fields if f"`{key}`" not in page] == []
 

@@ -17,9 +17,44 @@ _TOP_P = 0.95
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
-    from tokenmill.inspect.dataset import inspect_dataset
+    from tokenmill.inspect.command import inspect
 
-    print(inspect_dataset(arguments.dataset, arguments.block, arguments.split, arguments.json))
+    show_on_console("inspect")
+    print(inspect(arguments.what, arguments.block, arguments.split, arguments.trust_remote_code, arguments.json))
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    from pydantic import ValidationError
+
+    from tokenmill.config.export import Export
+    from tokenmill.config.load import explain
+    from tokenmill.config.publish import check_repo
+
+    if not (arguments.output_folder or arguments.repo):
+        raise UserError("give --output-folder, --repo or both.")
+    if arguments.public and not arguments.repo:
+        raise UserError("--public needs --repo.")
+    scaling = {"type": arguments.rope_scaling_type, "factor": arguments.rope_scaling_factor}
+    if (scaling["type"] is None) != (scaling["factor"] is None):
+        raise UserError("give --rope-scaling-type and --rope-scaling-factor together.")
+    given = {key: value for key, value in vars(arguments).items() if key in Export.model_fields and value is not None}
+    given |= {"rope_scaling": scaling} if scaling["type"] else {}
+    try:
+        settings = Export.model_validate(given)
+        repo = arguments.repo and check_repo(arguments.repo, owner_needed=False)
+    except ValidationError as error:
+        where, what = explain(error.errors()[0], given)
+        raise UserError(f"--{re.sub('[_.]', '-', where)}: {what}") from None
+    except ValueError as error:
+        raise UserError(f"--repo: {error}") from None
+
+    from tokenmill.publish.command import export_checkpoint
+
+    show_on_console("export")
+    # Leaving by an exception removes half-written files, and a connection that breaks is tried again.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    export_checkpoint(arguments.checkpoint, settings, arguments.output_folder, repo, not arguments.public)
 
 
 def _classify(arguments: argparse.Namespace) -> None:
@@ -47,8 +82,8 @@ def _generate(arguments: argparse.Namespace) -> None:
     import torch
 
     from tokenmill import hardware
+    from tokenmill.export.find import find_model
     from tokenmill.generate import command
-    from tokenmill.generate.model import find_model
     from tokenmill.generate.writer import Sampling, Writer
     from tokenmill.read.console import given_texts
 
@@ -56,7 +91,7 @@ def _generate(arguments: argparse.Namespace) -> None:
     sampling = Sampling(arguments.max_new_tokens, arguments.temperature, arguments.top_p or _TOP_P)
     device = hardware.named_device(arguments.device)
     with hardware.enough_memory("Try --device cpu."):
-        writer = Writer(find_model(arguments.model), arguments.model, device, sampling, arguments.chat)
+        writer = Writer(find_model(arguments.model, "checkpoint"), arguments.model, device, sampling, arguments.chat)
         torch.seed() if arguments.seed is None else torch.manual_seed(arguments.seed)
         if arguments.chat:
             system = None if arguments.system is None else next(given_texts([arguments.system]))
@@ -113,6 +148,31 @@ def _add_classify(classify: argparse.ArgumentParser) -> None:
     classify.set_defaults(run=_classify)
 
 
+def _add_export(export: argparse.ArgumentParser) -> None:
+    add = export.add_argument
+    add("checkpoint", metavar="CHECKPOINT", help="a model trained here, a litgpt or transformers folder, or a Hub id")
+    add("--output-folder", metavar="DIR", help="a new or empty folder, or an earlier export")
+    add("--repo", metavar="NAME", help="upload to this Hub repository")
+    add("--public", action="store_true", help="the repository is private without this")
+    add("--dtype", help="auto (the default: as the weights are stored), bf16, fp16 or fp32")
+    add("--max-shard-size", metavar="SIZE", help="of a file of weights (default: 5GB)")
+    add("--rope-scaling-type", choices=("linear", "dynamic"))
+    add("--rope-scaling-factor", metavar="F", help="1 or more")
+    add("--trust-remote-code", action="store_true", help="run the model's own Python files")
+    add("--unsafe", action="store_true", help="write PyTorch .bin files in place of safetensors")
+    export.set_defaults(run=_export)
+
+
+def _add_inspect(inspect: argparse.ArgumentParser) -> None:
+    add = inspect.add_argument
+    add("what", metavar="DATASET|MODEL", help="the name or folder of either, or a model's Hub id")
+    add("--block", type=int, metavar="N", help="decode this block of a dataset, counted from 0; -1 is the last")
+    add("--split", choices=layout.SPLITS, help="the block's split (default: train)")
+    add("--trust-remote-code", action="store_true", help="run a model's own Python files")
+    add("--json", action="store_true", help="print JSON")
+    inspect.set_defaults(run=_inspect)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="tokenmill", description="Tools beside the tokenmill workflow.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -124,13 +184,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     summary = "complete a prompt, or hold a chat"
     _add_generate(commands.add_parser("generate", help=summary, description=summary))
 
-    summary = "show a dataset's accounts, or decode one of its blocks"
-    inspect = commands.add_parser("inspect", help=summary, description=summary)
-    inspect.add_argument("dataset", help="its name, or its folder under results/packed or results/kept")
-    inspect.add_argument("--block", type=int, metavar="N", help="decode this block, counted from 0; -1 is the last")
-    inspect.add_argument("--split", choices=layout.SPLITS, help="the block's split (default: train)")
-    inspect.add_argument("--json", action="store_true", help="print JSON")
-    inspect.set_defaults(run=_inspect)
+    summary = "write a checkpoint as a transformers folder, or upload it"
+    _add_export(commands.add_parser("export", help=summary, description=summary))
+
+    summary = "show a dataset's accounts or one of its blocks, or what a model is"
+    _add_inspect(commands.add_parser("inspect", help=summary, description=summary))
 
     # A sub-command leaves over the texts that follow an option.
     arguments, left_over = parser.parse_known_args(argv)

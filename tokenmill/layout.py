@@ -50,6 +50,7 @@ RESUME_POINTS = "results/checkpoints/{model}/resume/{run}"
 TENSORBOARD = "results/checkpoints/{model}/tensorboard/{run}"
 LIVE_LOSSES = "logs/train/{model}.csv"
 MODEL = "results/models/{model}"
+PUBLISHED = "results/published/{kind}s/{repo}.json"
 
 SPLITS = ("train", "val")
 

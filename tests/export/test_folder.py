@@ -9,13 +9,12 @@ from huggingface_hub import snapshot_download
 from litgpt import GPT, Config
 from litgpt.config import name_to_config
 from litgpt.scripts.convert_hf_checkpoint import convert_hf_checkpoint
+from safetensors.torch import load_file
 
 from tests.drive import files_under, plan, run
 from tests.tiny import ARCHITECTURE, FAMILIES, PAGES, TEXTS, plain_ids
-from tokenmill.convert import checkpoint, family, gate, weights
-from tokenmill.encode.tokenizer import Tokenizer
+from tokenmill.convert import checkpoint, family, weights
 from tokenmill.errors import UserError
-from tokenmill.export.folder import _write_model
 
 MODEL, FINAL = Path("results/models/lm"), Path("results/checkpoints/lm/final")
 
@@ -89,14 +88,6 @@ def test_a_chat_model_learns_only_its_turns_and_is_exported_with_its_template_an
     assert json.loads((FINAL / "training.json").read_text())["tokens"] == 30 * len(answer)
 
 
-def test_the_gate_refuses_a_tokenizer_that_transformers_rebuilds(config, tokenizer, monkeypatch):
-    run(config(), skip=["export"])
-    copy = lambda _, folder, more: [(folder / p.name).write_bytes(p.read_bytes()) for p in Path(tokenizer).iterdir()]  # noqa: E731
-    monkeypatch.setattr(Tokenizer, "save", copy)
-    with pytest.raises(UserError, match="AutoTokenizer gives other ids"):
-        run(config(), only=["export"])
-
-
 @pytest.mark.parametrize("name", ["Gemma-2b", "phi-2", "Mixtral-8x7B-v0.1", "falcon-7b", "OLMo-1B-hf"])
 def test_an_architecture_that_cannot_be_exported_is_refused_while_planning(config, name):
     with pytest.raises(UserError, match=r"models\[lm\].architecture: .* cannot be exported"):
@@ -118,14 +109,42 @@ def test_blocks_longer_than_the_models_context_are_refused_while_planning(config
         plan(config(ARCHITECTURE | {"block_size": 16}))
 
 
+def test_a_checkpoint_that_changed_on_disk_is_refused(config):
+    run(config(), skip=["export"])
+    state = torch.load(FINAL / "lit_model.pth")
+    state["lm_head.weight"][3] += 1
+    torch.save(state, FINAL / "lit_model.pth")
+    with pytest.raises(UserError, match="has changed since training wrote it"):
+        run(config(), only=["export"])
+
+
+def test_a_trained_model_is_exported_a_second_time_under_another_name_and_dtype(config):
+    both = config()
+    both["models"].append({"name": "half", "init_from": "lm", "export": {"dtype": "bfloat16"}})
+    run(both)
+    whole, half = (load_file(f"results/models/{name}/model.safetensors") for name in ("lm", "half"))
+    assert all(torch.equal(half[name], tensor.bfloat16()) for name, tensor in whole.items())
+    assert "Source `web`" in Path("results/models/half/README.md").read_text()
+
+
+def test_scaling_a_rope_that_is_scaled_already_is_refused_before_training(config):
+    scaled = config(ARCHITECTURE | {"rope_condense_ratio": 2})
+    scaled["models"][0]["export"] = {"rope_scaling": {"type": "dynamic", "factor": 2}}
+    with pytest.raises(UserError, match=r"models\[lm\].export: its rope is scaled already \(linear\)"):
+        plan(scaled)
+
+
 @pytest.mark.hub
-def test_a_model_that_amplifies_rounding_passes_the_gate_but_not_with_another_epsilon():
+def test_a_checkpoint_of_litgpts_own_keeps_its_added_tokens_and_passes_the_gate_though_it_amplifies_rounding():
     folder = Path(shutil.copytree(snapshot_download("EleutherAI/pythia-14m"), "pythia-14m"))
-    convert_hf_checkpoint(folder, dtype="float32")
-    sample = Tokenizer(folder).encode([" ".join(TEXTS[:3])])[0].tolist()
-    reference = _write_model(folder, Path("out"), 0, {"sample": sample})
-    assert gate.check_logits(gate.load_whole(Path("out")), reference) < 2e-3
-    saved = json.loads(Path("out/config.json").read_text())
-    Path("out/config.json").write_text(json.dumps(saved | {"layer_norm_eps": 1e-6}))
-    with pytest.raises(UserError, match=r"logits .* differ"):
-        gate.check_logits(gate.load_whole(Path("out")), reference)
+    original = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    convert_hf_checkpoint(folder)
+    for file in [*folder.glob("*.safetensors"), *folder.glob("*.bin"), folder / "config.json"]:
+        file.unlink()
+    run({"models": [{"name": "lm", "init_from": "pythia-14m"}]})
+    exported = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
+    # litgpt's config says 50,254, and pads to 50,304.
+    assert (exported.config.vocab_size, exported.dtype) == (50_277, torch.float16)
+    assert all(
+        torch.equal(own.float(), original.get_parameter(n)[: len(own)]) for n, own in exported.named_parameters()
+    )

@@ -184,6 +184,9 @@ SETTINGS = [
     *[("Dataset", "tokenizer", "copy", {"encoding"} | FROM_PACK), ("Dataset", "sequence_length", 8, FROM_PACK)],
     *[("Dataset", "validation", 0, FROM_PACK), ("Dataset", "packing", "none", FROM_PACK)],
     ("Model", "architecture", ARCHITECTURE | {"n_layer": 1}, FROM_TRAIN),
+    ("Model", "export", {"dtype": "bf16"}, {"export"}),
+    *[(section, "publish", {"repo": "me/x"}, {"publish"}) for section in ("Source", "Classifier", "Model")],
+    ("Dataset", "publish", {"repo": "me/x"}, {"keep", "count", "publish"}),
     *[("Train", key, value, FROM_TRAIN) for key, value in NEW_TRAINING.items()],
     *[("Train", key, value, set()) for key, value in NEW_EXECUTION.items()],
 ]

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.stats import spearmanr
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
+from tokenmill import markdown
 from tokenmill.classifier.head import int_scores
 
 GRADES = range(6)
@@ -14,10 +15,10 @@ GRADES = range(6)
 _LOADING = """\
 import numpy as np
 import torch
-from safetensors.numpy import load_file
+{hub_import}from safetensors.numpy import load_file
 from transformers import AutoModel, AutoTokenizer
 
-folder = "{folder}"
+folder = {folder}
 encoder, tokenizer = AutoModel.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
 head = load_file(f"{{folder}}/head.safetensors")
 
@@ -62,8 +63,13 @@ def _shown(value: float | None, style: str = ".2f") -> str:
     return "-" if value is None else format(value, style)
 
 
-def card_text(name: str, folder: str, record: dict[str, Any]) -> str:
-    """Only names that have been checked go in: the classifier's, and a Hub id. A local path would be of no use."""
+def card_text(name: str, folder: str, record: dict[str, Any], on_hub: bool = False) -> str:
+    """Only names that have been checked go in: the classifier's, and Hub ids. With `on_hub`, `folder` is one."""
+    loading = _LOADING.format(
+        hub_import="from huggingface_hub import snapshot_download\n" * on_hub,
+        folder=f'snapshot_download("{folder}")' if on_hub else f'"{folder}"',
+        max_length=record["max_length"],
+    )
     held_out, repo = record["held_out"], record["encoder"]
     encoder = f"`{repo}` (commit `{record['encoder_identity']}`)" if repo else "a local encoder"
     styles = (".2f", ".2f", ".2f", ".1%", ".1%")
@@ -75,7 +81,9 @@ def card_text(name: str, folder: str, record: dict[str, Any]) -> str:
         ["Label", *(f"Scored {grade}" for grade in GRADES)],
         ([grade, *row] for grade, row in enumerate(held_out["confusion"])),
     )
+    metadata = {"tags": ["tokenmill"]} | ({"base_model": repo} if repo else {})
     return f"""\
+{markdown.header(metadata)}
 # `{name}`
 
 A text classifier trained by tokenmill on {record["texts"]:,} labelled texts: {encoder}, frozen, with a regression head
@@ -94,7 +102,7 @@ Spearman: **{_shown(held_out["spearman"], ".3f")}**
 
 ## Loading it
 
-In a tokenmill config, name this folder as a classifier's `model`. From a shell:
+In a tokenmill config, name `{folder}` as a classifier's `model`. From a shell:
 
 ```sh
 tokenmill classify {folder} "Some text."
@@ -104,5 +112,5 @@ Without tokenmill, run the code below. `AutoModelForSequenceClassification` does
 random one in its place.
 
 ```python
-{_LOADING.format(folder=folder, max_length=record["max_length"])}```
+{loading}```
 """

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from tokenmill import layout
-from tokenmill.config.numbers import Count
+from tokenmill.config.numbers import Count, Size
 from tokenmill.job import Frozen
 
 
@@ -15,6 +15,12 @@ def _name(value: str) -> str:
     if not re.fullmatch(layout.NAME, value) or len(value) > 64:
         raise ValueError(f"{value!r} becomes a folder name: use up to 64 letters, digits, '_', '-' and '.'.")
     return value
+
+
+def _has_a_unit(size: int) -> int:
+    if size < 1000:
+        raise ValueError(f"{size} bytes is too small: give at least 1kB. Is a unit missing, as in {size}MB?")
+    return size
 
 
 def not_blank(value: object) -> object:
@@ -28,6 +34,10 @@ def as_list(value: object) -> object:
     return [] if value is None else [value] if isinstance(value, str) else value
 
 
+def as_mapping(value: object) -> object:
+    return {} if value is None else value
+
+
 def refuse_given(model: Frozen, keys: Iterable[str], why: str) -> None:
     if given := [f"`{key}`" for key in keys if key in model.model_fields_set]:
         raise ValueError(f"{' and '.join(given)} {'has' if len(given) == 1 else 'have'} no use {why}.")
@@ -36,5 +46,6 @@ def refuse_given(model: Frozen, keys: Iterable[str], why: str) -> None:
 Name = Annotated[str, AfterValidator(_name)]
 Text = Annotated[str, Field(min_length=1)]
 Positive = Annotated[Count, Field(ge=1)]
+FileSize = Annotated[Size, AfterValidator(_has_a_unit)]
 Paths = Annotated[list[Text], BeforeValidator(as_list), Field(min_length=1)]
 Precision = Literal["auto", "fp32", "bf16"]

@@ -67,18 +67,19 @@ def validate(raw: Mapping[str, Any], origin: str = "the config", problems: Probl
         config = Config.model_validate(raw)
     except ValidationError as error:
         for details in error.errors():
-            where, what = _explain(details, raw)
+            where, what = explain(details, raw)
             for line in what.splitlines():
                 problems.add(where, line)
     else:
-        if not config.sources and not config.classifiers:
-            problems.add("", "it has no sources and no classifiers, so there is nothing to make.")
+        if not (config.sources or config.classifiers or config.models):
+            problems.add("", "it has no sources, classifiers or models, so there is nothing to make.")
     check_references(raw, problems)
     problems.report(origin)
     return config
 
 
-def _explain(error: ErrorDetails, raw: Mapping[str, Any]) -> tuple[str, str]:
+def explain(error: ErrorDetails, raw: Mapping[str, Any]) -> tuple[str, str]:
+    """Return where a mistake is, and what it is."""
     *parent, last = location = error["loc"]
     given = error["input"]
     match error["type"]:

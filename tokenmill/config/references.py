@@ -69,7 +69,7 @@ def check_references(raw: Mapping[str, Any], problems: Problems) -> None:
     untokenized = [dataset.get("name") for _, dataset in _items(raw, "datasets") if "tokenizer" not in dataset]
     for where, model in _items(raw, "models"):
         must_exist(f"{where}.dataset", model.get("dataset"), "datasets")
-        if model.get("dataset") in untokenized:
+        if "dataset" in model and model["dataset"] in untokenized:
             problems.add(f"{where}.dataset", f"dataset {model.get('dataset')!r} needs a `tokenizer` to be trained on.")
 
 

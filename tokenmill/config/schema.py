@@ -8,17 +8,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
 from tokenmill.config import expression, placeholders
-from tokenmill.config.fields import Name, Paths, Positive, Precision, Text, as_list, not_blank, refuse_given
-from tokenmill.config.numbers import Real, Size, exact
+from tokenmill.config.fields import FileSize, Name, Paths, Positive, Precision, Text, as_list, not_blank, refuse_given
+from tokenmill.config.numbers import Real, exact
+from tokenmill.config.publish import Publish, PublishRows, PublishSubset
 from tokenmill.config.training import Model
 from tokenmill.job import Frozen
-
-
-def _has_a_unit(size: int) -> int:
-    if size < 1000:
-        raise ValueError(f"{size} bytes is too small: give at least 1kB. Is a unit missing, as in {size}MB?")
-    return size
-
 
 Packing = Literal["concat", "best_fit", "none"]
 LossOn = Literal["assistant", "all"]
@@ -69,11 +63,12 @@ class Source(Encoded):
     tools: Text | None = None
     system: Text | None = None
     transform: Text | None = None
-    shard_size: Annotated[Size, AfterValidator(_has_a_unit)] = 256_000_000
+    shard_size: FileSize = 256_000_000
     score_with: Annotated[list[str], BeforeValidator(as_list)] = []
+    publish: PublishRows | None = None
 
     _given = field_validator(
-        *("path", "hub", "subset", "files", "revision", "limit", "format", "tools", "system", "transform"),
+        *("path", "hub", "subset", "files", "revision", "limit", "format", "tools", "system", "transform", "publish"),
         mode="before",
     )(not_blank)
 
@@ -108,6 +103,8 @@ class Source(Encoded):
             refuse_given(self, ["tools"], "without `messages` or `transform`")
         if not isinstance(self.messages, str):
             refuse_given(self, ["system"], "unless `messages` is a column")
+        if not self.score_with:
+            refuse_given(self, ["publish"], "without `score_with`: it uploads scored rows. Publish a dataset instead")
         if self.transform and not re.fullmatch(r".+\.py:\w+", self.transform):
             raise ValueError(
                 f"`transform` must name a file and a function, as in rows.py:convert, not {self.transform!r}."
@@ -177,13 +174,16 @@ class Classifier(Running):
     positive_label: Text | None = None
     labels: Labels | None = None
     screen: Screen | None = None
+    publish: Publish | None = None
 
-    _given = field_validator("screen", mode="before")(not_blank)
+    _given = field_validator("screen", "publish", mode="before")(not_blank)
 
     @model_validator(mode="after")
     def _one_output_with_labels(self) -> Self:
         if self.labels and self.positive_label:
             raise ValueError("a classifier trained on `labels` has one output, so `positive_label` has no use.")
+        if not self.labels:
+            refuse_given(self, ["publish"], "without `labels`: only a classifier that is trained here is uploaded")
         return self
 
 
@@ -206,8 +206,9 @@ class Dataset(Frozen):
     packing: Packing | None = None
     chat_template: Text | None = None
     loss_on: LossOn = "assistant"
+    publish: PublishSubset | None = None
 
-    _given = field_validator("tokenizer", "packing", "chat_template", mode="before")(not_blank)
+    _given = field_validator("tokenizer", "packing", "chat_template", "publish", mode="before")(not_blank)
 
     @model_validator(mode="after")
     def _all_of_use(self) -> Self:

@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
 from tokenmill.config import architecture as architectures
-from tokenmill.config.fields import Name, Positive, Precision, Text, not_blank, refuse_given
+from tokenmill.config.export import Export
+from tokenmill.config.fields import Name, Positive, Precision, Text, as_mapping, not_blank, refuse_given
 from tokenmill.config.numbers import Count, Real
+from tokenmill.config.publish import Publish
 from tokenmill.job import Frozen
 
 Seed = Annotated[Count, Field(ge=0, lt=2**32)]
@@ -85,20 +87,29 @@ class Train(_Learning, Execution):
 
 class Model(Frozen):
     name: Name
-    dataset: str
+    dataset: str | None = None
     architecture: Annotated[dict[str, Any] | None, BeforeValidator(architectures.check)] = None
     init_from: Text | None = None
-    train: Annotated[Train, BeforeValidator(lambda value: {} if value is None else value)] = Train()
+    train: Annotated[Train, BeforeValidator(as_mapping)] = Train()
+    export: Annotated[Export, BeforeValidator(as_mapping)] = Export()
+    publish: Publish | None = None
 
-    _given = field_validator("init_from", mode="before")(not_blank)
+    _given = field_validator("dataset", "init_from", "publish", mode="before")(not_blank)
 
     @model_validator(mode="after")
     def _one_start(self) -> Self:
         if bool(self.architecture) == bool(self.init_from):
             raise ValueError("give either `architecture`, to start from random weights, or `init_from`.")
+        if self.dataset is None and (self.architecture or "train" in self.model_fields_set):
+            raise ValueError("key 'dataset' is required to train. Only `init_from` alone exports a model as it is.")
         if self.init_from:
             refuse_given(self.train, ["tie_embeddings"], "with `init_from`, where the checkpoint decides")
         return self
+
+    @property
+    def names(self) -> list[str]:
+        """Those of the models that this entry stands for."""
+        return list(self.recipes)
 
     @property
     def recipes(self) -> dict[str, Recipe]:

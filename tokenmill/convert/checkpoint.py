@@ -10,6 +10,7 @@ from litgpt.utils import save_config
 
 from tokenmill.errors import UserError, first_line
 from tokenmill.plan.models import LITGPT_CONFIG, LITGPT_WEIGHTS
+from tokenmill.stored import read_json
 
 EMBEDDINGS, HEAD = "transformer.wte.weight", "lm_head.weight"
 
@@ -35,6 +36,13 @@ def read_weights(folder: Path) -> Weights:
 
 def is_tied(weights: Weights) -> bool:
     return weights[HEAD].data_ptr() == weights[EMBEDDINGS].data_ptr()
+
+
+def looks_tied(folder: Path, weights: Weights) -> bool:
+    """For a checkpoint of litgpt's own. Only a config.json can speak of tying, and `litgpt finetune` copies that file
+    and then unties."""
+    stated = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
+    return stated.get("tie_word_embeddings", True) and torch.equal(weights[HEAD], weights[EMBEDDINGS])
 
 
 def write(folder: Path, config: Config, weights: Weights) -> None:

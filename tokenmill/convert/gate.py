@@ -1,18 +1,16 @@
-"""The check before a conversion is trusted: transformers and litgpt must give the same logits.
+"""The check before a conversion is trusted: the model must give the logits that it gave before.
 
 Wrong tying, rope base or norm epsilon all load without an error.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
-from safetensors import SafetensorError
 
-from tokenmill.errors import UserError, first_line
+from tokenmill.errors import UserError
 
 # The largest difference in any logit, as a share of the largest logit.
 TOLERANCE = 1e-4
@@ -20,6 +18,8 @@ TOLERANCE = 1e-4
 TIMES_NOISE = 4
 MOST_TOLERANCE = 1e-2
 SAMPLE_TOKENS = 512
+# Logits for every position would take more memory than a small model. The last position has seen all the others.
+POSITIONS = 64
 
 
 @dataclass
@@ -29,45 +29,47 @@ class Reference:
     allowed: float
 
 
-def _difference(found: torch.Tensor, expected: torch.Tensor) -> float:
-    return float((found - expected).abs().max() / expected.abs().max())
+def difference(found: torch.Tensor, expected: torch.Tensor) -> float:
+    return float((found - expected).abs_().max() / expected.abs().max())
+
+
+def _is_litgpt(model: Any) -> bool:
+    return not hasattr(model, "get_input_embeddings")
 
 
 @torch.inference_mode()
-def litgpt_reference(model: Any, sample: Sequence[int]) -> Reference:
+def logits_of(model: Any, sample: Sequence[int]) -> torch.Tensor:
+    """Return the logits of a litgpt or transformers model at evenly spread positions."""
+    ids, chosen = torch.tensor([sample]), torch.linspace(0, len(sample) - 1, min(len(sample), POSITIONS)).long()
+
+    def narrowed(states: torch.Tensor) -> torch.Tensor:
+        return states[:, chosen] if states.shape[:2] == ids.shape else states
+
+    head = model.lm_head if _is_litgpt(model) else model.get_output_embeddings()
+    with head.register_forward_pre_hook(lambda _, given: (narrowed(given[0]), *given[1:])) if head else nullcontext():
+        if _is_litgpt(model):
+            return model(ids)[0, :, : model.config.vocab_size]
+        return narrowed(model(input_ids=ids, use_cache=False).logits)[0]
+
+
+def reference_of(model: Any, sample: Sequence[int]) -> Reference:
     """Take a model's logits, and learn its noise by running it again with the last bit of its embeddings changed."""
-
-    def logits() -> torch.Tensor:
-        return model(torch.tensor([sample]))[0, :, : model.config.vocab_size]
-
-    expected = logits()
-    with model.transformer.wte.register_forward_hook(lambda _, __, output: output.nextafter(output + 1)):
-        noise = _difference(logits(), expected)
+    expected = logits_of(model, sample)
+    if not expected.isfinite().all():
+        raise UserError("its logits are not finite")
+    embeddings = model.transformer.wte if _is_litgpt(model) else model.get_input_embeddings()
+    with embeddings.register_forward_hook(lambda _, __, output: output.nextafter(output + 1)):
+        noise = difference(logits_of(model, sample), expected)
     return Reference(sample, expected, min(max(TOLERANCE, TIMES_NOISE * noise), MOST_TOLERANCE))
 
 
-def load_whole(folder: Path, dtype: torch.dtype | str = torch.float32) -> Any:
-    """Load with stock transformers, which would fill in a missing weight at random and only warn."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, local_files_only=True, trust_remote_code=False, output_loading_info=True
-        )
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise UserError(f"transformers cannot load it: {first_line(error).removesuffix('.')}") from None
-    if odd := sorted({*report["missing_keys"], *report["unexpected_keys"]}):
-        raise UserError(f"transformers misses or ignores {len(odd)} weights, such as {odd[0]}")
-    return model
-
-
-@torch.inference_mode()
 def check_logits(model: Any, reference: Reference) -> float:
-    """Return a transformers model's largest difference from the reference, as a share of its largest logit."""
-    difference = _difference(model(torch.tensor([reference.sample])).logits[0], reference.logits)
-    if not difference <= reference.allowed:
+    """Return a model's largest difference from the reference, as a share of its largest logit."""
+    found = logits_of(model, reference.sample)
+    if found.shape != reference.logits.shape:
+        raise UserError(f"it has {found.shape[1]:,} logits a token, and its source {reference.logits.shape[1]:,}")
+    if not (differs := difference(found, reference.logits)) <= reference.allowed:
         raise UserError(
-            f"its logits in transformers and in litgpt differ by {difference:.2g} of the largest; "
-            f"{reference.allowed:.2g} is allowed"
+            f"its logits and its source's differ by {differs:.2g} of the largest; {reference.allowed:.2g} is allowed"
         )
-    return difference
+    return differs

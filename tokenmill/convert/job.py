@@ -10,7 +10,7 @@ REPORT_FILE = "conversion.json"
 class ConvertJob(Job):
     """Write someone else's model as a litgpt checkpoint, if both give the same logits."""
 
-    version: int = 1
+    version: int = 2
     source: ModelRef
 
     @property

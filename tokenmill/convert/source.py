@@ -9,15 +9,16 @@ from litgpt import Config
 
 from tokenmill import layout
 from tokenmill.classify.texts import TEXTS
-from tokenmill.convert import checkpoint, family, fit, gate, weights
-from tokenmill.convert.checkpoint import EMBEDDINGS, HEAD, Weights
+from tokenmill.convert import checkpoint, family, fit, gate, stock, weights
+from tokenmill.convert.checkpoint import HEAD, Weights
 from tokenmill.convert.job import REPORT_FILE, REPORT_VERSION, ConvertJob
 from tokenmill.convert.settings import litgpt_config
 from tokenmill.encode.tokenizer import Tokenizer
 from tokenmill.errors import UserError
+from tokenmill.keep.provenance import Pinned
 from tokenmill.plan.models import LITGPT_WEIGHTS, is_transformers
 from tokenmill.progress import log
-from tokenmill.stored import new_folder, read_json, write_json
+from tokenmill.stored import new_folder, write_json
 
 
 def convert_model(job: ConvertJob, threads: int) -> None:
@@ -31,7 +32,8 @@ def convert_model(job: ConvertJob, threads: int) -> None:
     with new_folder(layout.path(layout.CONVERTED, key=job.key)) as folder:
         checkpoint.write(folder, config, state)
         tokenizer.save(folder, {})
-        report = {"version": REPORT_VERSION, "made_by": job.digest, "source": str(job.source), "gate": passed}
+        report: dict[str, Any] = {"version": REPORT_VERSION, "made_by": job.digest, "gate": passed}
+        report["source"] = Pinned.of(job.source).model_dump()
         write_json(folder / REPORT_FILE, report)
     agreement = f"; litgpt gives transformers' logits to {passed['difference']:.1e} of the largest" if passed else ""
     log.info(f"its embeddings are {'not ' * (HEAD in state)}tied{agreement}")
@@ -41,12 +43,12 @@ def _transformers(folder: Path, tokenizer: Tokenizer) -> tuple[Config, Weights, 
     fit.require_trainable(folder)
     if (folder / LITGPT_WEIGHTS).exists():
         log.warning(f"warning: {folder} holds the weights in both forms. {LITGPT_WEIGHTS} is not read.")
-    model = gate.load_whole(folder)
+    model = stock.load_whole(folder)
     config = litgpt_config(model.config)
     _require_room(config, tokenizer)
     state = weights.to_litgpt(model.state_dict(), config, model.config.model_type)
     sample = tokenizer.encode(TEXTS[:1])[0][: min(gate.SAMPLE_TOKENS, config.block_size)].tolist()
-    reference = gate.litgpt_reference(checkpoint.as_model(config, state), sample)
+    reference = gate.reference_of(checkpoint.as_model(config, state), sample)
     passed = {"difference": gate.check_logits(model, reference), "allowed": reference.allowed}
     if checkpoint.is_tied(state):
         del state[HEAD]
@@ -65,9 +67,7 @@ def _litgpt(folder: Path) -> tuple[Config, Weights, dict[str, Any]]:
     config = dataclasses.replace(config, vocab_size=config.padded_vocab_size)
     found = checkpoint.as_model(config, checkpoint.read_weights(folder)).state_dict()
     state = {name: tensor.float() for name, tensor in found.items()}
-    # Only a config.json beside it can speak of tying, and `litgpt finetune` copies that file and then unties.
-    stated = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
-    if stated.get("tie_word_embeddings", True) and torch.equal(state[HEAD], state[EMBEDDINGS]):
+    if checkpoint.looks_tied(folder, state):
         del state[HEAD]
     else:
         state[HEAD] = state[HEAD].clone()

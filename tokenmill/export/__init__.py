@@ -1,1 +1,1 @@
-"""A litgpt checkpoint as a transformers folder that computes the same logits."""
+"""A checkpoint as a transformers folder that computes the same logits."""

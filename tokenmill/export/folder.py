@@ -1,86 +1,167 @@
-"""The export job."""
+"""The export job. It holds one model at a time: each is saved and let go before the next is loaded."""
 
+import ctypes
+import gc
+import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
-from tokenmill import __version__, layout
-from tokenmill.convert import checkpoint as checkpoints
-from tokenmill.convert import gate, weights
-from tokenmill.encode.template import read_template, template_settings
-from tokenmill.encode.tokenizer import Tokenizer
+from tokenmill import layout, versions
+from tokenmill.config.export import LONG_DTYPES, Export, RopeScaling
+from tokenmill.convert import gate, stock
 from tokenmill.errors import UserError
-from tokenmill.export.gate import check_tokenizer
+from tokenmill.export import card, rope, rounding, weights
 from tokenmill.export.job import REPORT_FILE, REPORT_VERSION, ExportJob
+from tokenmill.export.source import open_source, training_report
+from tokenmill.export.tokenizer import SourceTokenizer
+from tokenmill.keep.provenance import Pinned
+from tokenmill.plan.models import GENERATION_FILE, kept_files, weight_files
 from tokenmill.progress import log
-from tokenmill.stored import new_folder, read_json, write_json
-from tokenmill.train import job as training
+from tokenmill.stored import new_folder, write_json
+
+_DTYPES = {short: getattr(torch, long) for short, long in LONG_DTYPES.items()}
+_SHORT = {dtype: short for short, dtype in _DTYPES.items()}
 
 
 def export_model(job: ExportJob, threads: int) -> None:
     torch.set_num_threads(threads)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    checkpoint = layout.path(layout.CHECKPOINT, model=job.model)
-    report, tokenizer = read_json(checkpoint / training.REPORT_FILE, training.REPORT_VERSION), Tokenizer(checkpoint)
+    if isinstance(job.source, str):
+        source, origin = layout.path(layout.CHECKPOINT, model=job.source), None
+    else:
+        source, origin = job.source.open(), Pinned.of(job.source)
     target = layout.path(layout.MODEL, model=job.model)
-    with new_folder(target) as folder:
-        # In a function of its own, so that the source's weights are freed before the export's are loaded.
-        reference = _write_model(checkpoint, folder, tokenizer.eos_id, report)
-        is_chat = report.get("end_of_turn_id") is not None
-        tokenizer.save(folder, template_settings(read_template(checkpoint, job.model), checkpoint) if is_chat else {})
+    export(source, target, job.settings, job.model, origin, job.digest)
+    log.info(f"the model is in {target}")
+
+
+def export(
+    source: Path, target: Path, settings: Export, name: str, origin: Pinned | None, made_by: str | None = None
+) -> None:
+    """`name` and `origin` are for the card."""
+    try:
+        with new_folder(target) as folder:
+            trained = training_report(source)
+            report = {"version": REPORT_VERSION, "made_by": made_by} | _Draft(source, folder, settings, trained).make()
+            report |= {"source": origin and origin.model_dump(), "versions": versions("torch", "transformers")}
+            card.write_card(folder, name, report, trained)
+            files = [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
+            write_json(folder / REPORT_FILE, report | {"files": sorted([*files, REPORT_FILE])})
+    except UserError as error:
+        called = origin.repo if origin and origin.repo else source
+        raise UserError(f"{called} is not exported: {str(error).removesuffix('.')}.") from None
+    log.info(card.gate_summary(report))
+
+
+class _Draft:
+    def __init__(self, source: Path, folder: Path, settings: Export, trained: dict[str, Any] | None) -> None:
+        self._source, self._folder, self._settings, self._trained = source, folder, settings, trained
+        self._model: Any = None
+
+    def make(self) -> dict[str, Any]:
+        """Return what was done, and what the gate found."""
+        settings, tokenizer = self._settings, SourceTokenizer(self._source, self._settings.trust_remote_code)
+        reference, own, parameters = self._open(tokenizer)
+        dtype = _DTYPES.get(settings.dtype, own)
+        self._store(own, final=False)
         try:
-            check_tokenizer(folder, tokenizer, report["sample"])
-            difference = gate.check_logits(gate.load_whole(folder), reference)
+            tokenizer.check(self._folder, list(reference.sample))
+            passed = {"difference": gate.check_logits(self._reload(), reference), "allowed": reference.allowed}
         except UserError as error:
-            raise UserError(
-                f"the export of {checkpoint} would be another model, so none is written: {error}."
-            ) from None
-        passed = {"difference": difference, "allowed": reference.allowed}
-        write_json(folder / REPORT_FILE, {"version": REPORT_VERSION, "made_by": job.digest, "gate": passed})
-        (folder / "README.md").write_text(_card(job.model, report, difference), encoding="utf-8")
-    log.info(f"{target} gives litgpt's logits to {difference:.1e} of the largest")
+            raise UserError(f"it would be another model, as {error}") from None
+        expected = reference
+        if settings.dtype != "auto" and not all(weights.is_exact(each, dtype) for each in self._tensors()):
+            expected = self._round(dtype, reference)
+            passed["divergence"] = rounding.check_divergence(expected.logits, reference.logits, settings.dtype)
+        elif dtype == torch.float16 != own:
+            rounding.require_fp16_range(self._model, list(reference.sample))
+        if dtype != own or expected is not reference or settings.unsafe:
+            self._store(dtype, final=True)
+            try:
+                passed["final_difference"] = gate.check_logits(self._reload(), expected)
+            except UserError as error:
+                raise UserError(f"it would be another model as {_SHORT[dtype]}, as {error}") from None
+        count = sum(each.numel() for each in self._model.parameters())
+        if settings.rope_scaling:
+            self._scale(settings.rope_scaling, parameters, expected)
+        scaling = settings.rope_scaling and settings.rope_scaling.model_dump()
+        changes = {"dtype": _SHORT[dtype], "source_dtype": _SHORT[own], "rope_scaling": scaling}
+        return {"architecture": self._config["architectures"][0], "parameters": count, **changes, "gate": passed}
+
+    def _open(self, tokenizer: SourceTokenizer) -> tuple[gate.Reference, torch.dtype, dict[str, Any]]:
+        opened = open_source(self._source, tokenizer, self._trained, self._settings.trust_remote_code)
+        self._model, parameters = opened.model, getattr(opened.model.config, "rope_parameters", None) or {}
+        if self._settings.rope_scaling:
+            rope.require_scalable(None if getattr(self._model.config, "alibi", False) else parameters)
+        self._config = rope.in_both_spellings(opened.config, parameters)
+        if opened.generation:
+            write_json(self._folder / GENERATION_FILE, opened.generation)
+        for file in kept_files(self._source):
+            (copy := self._folder / file.relative_to(self._source)).parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, copy)
+        tokenizer.write_settings(self._folder)
+        return opened.reference, opened.dtype, parameters
+
+    def _tensors(self) -> list[torch.Tensor]:
+        return list(weights.stored_tensors(self._model).values())
+
+    def _store(self, dtype: torch.dtype, final: bool) -> None:
+        """Only the weights are taken from what transformers saves. It would write the rest for version 5 alone."""
+        model, self._model, saved = self._model, None, self._folder / ".saved"
+        # The source's own is copied. transformers loads some that it refuses to save.
+        model.generation_config = type(model.generation_config)()
+        _give_back_memory()
+        weights.save(model, saved, dtype, self._settings.max_shard_size)
+        del model
+        _give_back_memory()
+        if final and self._settings.unsafe:
+            weights.to_pickles(saved)
+        for file in self._folder.glob("model*.safetensors*"):
+            file.unlink()
+        for file in [*weight_files(saved), *saved.glob("*.index.json")]:
+            file.rename(self._folder / file.name)
+        shutil.rmtree(saved)
+        self._config = _with_dtype(self._config, LONG_DTYPES[_SHORT[dtype]])
+        write_json(self._folder / "config.json", self._config)
+
+    def _reload(self) -> Any:
+        self._model = None
+        _give_back_memory()
+        self._model = stock.load_whole(self._folder, trust=self._settings.trust_remote_code)
+        return self._model
+
+    def _round(self, dtype: torch.dtype, reference: gate.Reference) -> gate.Reference:
+        rounding.round_weights(self._model, dtype)
+        if dtype == torch.float16:
+            rounding.require_fp16_range(self._model, list(reference.sample))
+        return gate.Reference(reference.sample, gate.logits_of(self._model, reference.sample), reference.allowed)
+
+    def _scale(self, scaling: RopeScaling, parameters: dict[str, Any], unscaled: gate.Reference) -> None:
+        write_json(self._folder / "config.json", rope.scaled(self._config, parameters, scaling))
+        model, wanted = self._reload(), parameters | {"rope_type": scaling.type, "factor": scaling.factor}
+        if lost := [key for key in wanted.keys() - {"type"} if model.config.rope_parameters.get(key) != wanted[key]]:
+            raise UserError(f"with `rope_scaling`, transformers reads another {min(lost)} than it should")
+        if not any(getattr(module, "rope_type", None) == scaling.type for module in model.modules()):
+            raise UserError("its code would ignore `rope_scaling`. Remove it")
+        if scaling.type == "dynamic" or scaling.factor == 1:
+            # Within the old context these change nothing.
+            gate.check_logits(model, unscaled)
 
 
-def _write_model(checkpoint: Path, folder: Path, eos_id: int, report: dict[str, Any]) -> gate.Reference:
-    """Write the weights and their config, and return litgpt's logits for the sample."""
-    config, state = checkpoints.read_config(checkpoint), checkpoints.read_weights(checkpoint)
-    # Every document in training follows an EOS, so that is also what starts a text from nothing.
-    special = {"bos_token_id": eos_id, "eos_token_id": eos_id}
-    model, fields = weights.as_transformers(config, state, special)
-    stops = eos_id if report.get("end_of_turn_id") in (None, eos_id) else [report["end_of_turn_id"], eos_id]
-    model.generation_config = transformers.GenerationConfig(
-        bos_token_id=eos_id, eos_token_id=stops, pad_token_id=eos_id
-    )
-    model.save_pretrained(folder)
-    # transformers 5 saves only its own spelling of the rope settings.
-    write_json(folder / "config.json", dict(sorted((read_json(folder / "config.json") | fields).items())))
-
-    return gate.litgpt_reference(checkpoints.as_model(config, state), report["sample"])
+def _give_back_memory() -> None:
+    """transformers loads in several threads, and glibc keeps what each has freed for that thread alone."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
-def _card(name: str, report: dict[str, Any], difference: float) -> str:
-    loss, start = report["loss"], report["job"].get("start")
-    origin = "random weights" if not start else "a local checkpoint" if start["is_folder"] else f"`{start['name']}`"
-    return f"""---
-library_name: transformers
-pipeline_tag: text-generation
-tags:
-  - tokenmill
----
-
-# `{name}`
-
-A language model, trained from {origin} with tokenmill {__version__}.
-
-| | |
-|---|---|
-| Dataset | `{report["job"]["dataset"]}` |
-| Training | {report["tokens"]:,} tokens in {report["steps"]:,} steps; {report["passes"]:,.2f} passes over the data |
-| {loss["on"].capitalize()} loss | {loss["before"]:.3f} before, {loss["after"]:.3f} after |
-| Difference from the checkpoint's logits | {difference:.1e} of the largest |
-
-Load it with `AutoModelForCausalLM` and `AutoTokenizer`. It was trained without a BOS token.
-"""
+def _with_dtype(config: dict[str, Any], dtype: str) -> dict[str, Any]:
+    """Older versions of transformers read `torch_dtype`, and a model of several parts states one for each."""
+    parts = {
+        key: _with_dtype(part, dtype)
+        for key, part in config.items()
+        if isinstance(part, dict) and {"dtype", "torch_dtype"} & {*part}
+    }
+    whole = config | parts | {"dtype": dtype, "torch_dtype": dtype}
+    return {key: whole[key] for key in sorted(whole) if key != "_name_or_path"}

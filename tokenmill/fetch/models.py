@@ -32,7 +32,8 @@ def fetch(job: FetchJob) -> None:
     snapshot = _download(str(model.repo), model.identity, model.use)
     with new_folder(Path(model.folder)) as folder:
         for file in models.needed_files(snapshot, model.use):
-            shutil.copyfile(file, folder / file.name)
+            (copy := folder / file.relative_to(snapshot)).parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, copy)
     log.info(f"commit {model.identity} is in {model.folder}")
 
 
@@ -48,18 +49,21 @@ def cached_folder(name: str, use: models.Use) -> Path:
 def _download(repo: str, revision: str, use: models.Use) -> Path:
     from huggingface_hub import snapshot_download
 
-    def download(*patterns: str) -> Path:
-        files: dict[str, Any] = {"allow_patterns": list(patterns), "ignore_patterns": "*/*"}
+    def download(*patterns: str, ignored: str | None = "*/*") -> Path:
+        files: dict[str, Any] = {"allow_patterns": list(patterns), "ignore_patterns": ignored}
         return Path(hub.request(f"{repo}@{revision}", partial(snapshot_download, repo, revision=revision, **files)))
 
-    if use == "tokenizer":
-        snapshot = download(*models.TOKENIZER_FILES)
-    else:
-        checkpoint = use == "checkpoint"
-        settings = [*models.SETTINGS_FILES, *[*models.TOKENIZER_FILES, models.LITGPT_CONFIG] * checkpoint]
-        for weights in [*models.WEIGHT_FILES, *[models.LITGPT_WEIGHTS] * checkpoint]:
-            snapshot = download(*settings, weights)
-            if any(snapshot.glob(weights)):
+    settings = [*models.TOKENIZER_FILES] if use != "model" else []
+    settings += models.SETTINGS_FILES if use != "tokenizer" else []
+    settings += [*models.KEPT_FILES, "*.py"] if use in ("export", "description") else []
+    snapshot = download(*settings)
+    if use != "tokenizer" and not (use == "description" and (snapshot / "config.json").exists()):
+        # By its commit, lest the branch move between two downloads.
+        revision, litgpt = snapshot.name, [(models.LITGPT_WEIGHTS, models.LITGPT_CONFIG)] * (use != "model")
+        for weights in [*zip(models.WEIGHT_FILES), *litgpt]:
+            if any(download(*weights).glob(weights[0])):
                 break
+    if use == "export":
+        download(f"{models.TEMPLATES_FOLDER}/*.jinja", ignored=None)
     models.require_files(snapshot, use, repo)
     return snapshot

@@ -13,6 +13,7 @@ from tokenmill.encode.tokenizer import Tokenizer
 from tokenmill.errors import UserError
 from tokenmill.keep.accounts import Dropped, check_columns, emptied
 from tokenmill.keep.job import Ingredient
+from tokenmill.keep.provenance import Provenance
 from tokenmill.pack import chunk, record
 from tokenmill.pack.job import IndexJob
 from tokenmill.pack.manifest import Accounts, Chat, Chunk, Manifest
@@ -22,7 +23,7 @@ from tokenmill.progress import Progress, log
 from tokenmill.stored import digest, new_folder, write_json
 
 
-def write_index(job: IndexJob) -> None:
+def write_index(job: IndexJob, made_from: Provenance) -> None:
     settings, dataset = job.settings, job.settings.dataset
     tokenizer = Tokenizer(settings.tokenizer.open(), str(settings.tokenizer))
     encoding = Encoding.load(settings.encoding)
@@ -51,6 +52,7 @@ def write_index(job: IndexJob) -> None:
         weights={entry.selection.source: entry.weight for entry in job.mix if entry.weight} or None,
         sources=sources,
         chunks=chunks,
+        made_from=made_from,
     )
     write_json(layout.path(layout.MANIFEST, dataset=dataset), manifest.model_dump())
     for source, accounts in sources.items():

@@ -45,7 +45,7 @@ class PackJob(Job):
 class IndexJob(Job):
     """Write a dataset's litdata indexes and add up its accounts."""
 
-    version: int = 2
+    version: int = 3
     settings: Settings
     mix: list[Ingredient]
 

@@ -7,6 +7,7 @@ from tokenmill import layout
 from tokenmill.config.schema import LossOn, Packing
 from tokenmill.job import Frozen
 from tokenmill.keep.accounts import RowAccounts
+from tokenmill.keep.provenance import Provenance
 from tokenmill.stored import read_json
 
 VERSION = 1
@@ -68,6 +69,7 @@ class Manifest(Frozen):
     weights: dict[str, float] | None
     sources: dict[str, Accounts]
     chunks: dict[str, list[Chunk]]
+    made_from: Provenance
 
     @classmethod
     def load(cls, folder: Path) -> Self:

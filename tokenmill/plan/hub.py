@@ -1,7 +1,9 @@
 """Asking the Hub: a bounded number of attempts, and failures as plain messages."""
 
-from collections.abc import Callable
-from typing import TypeVar
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from tokenmill.errors import UserError, first_line
 from tokenmill.progress import log
@@ -10,26 +12,35 @@ ATTEMPTS = 5
 # Someone is waiting at the console, and may simply have no network.
 ATTEMPTS_TO_PLAN = 3
 FIRST_WAIT_SECONDS = 1.0
+# The Hub counts requests in windows of five minutes.
+LONGEST_WAIT_SECONDS = 300
 
 T = TypeVar("T")
+# From what was asked for, the last error and the number of attempts. None is for an error that is a bug.
+Explain = Callable[[str, Exception, int], str | None]
 
 
 class Damaged(Exception):
     """A download is not the file that the Hub lists."""
 
 
-def request(name: str, attempt: Callable[[], T], attempts: int = ATTEMPTS) -> T:
+def request(name: str, attempt: Callable[[], T], attempts: int = ATTEMPTS, explain: Explain | None = None) -> T:
     """Call `attempt` until it succeeds, waiting twice as long after each failure that may pass."""
     import tenacity
 
+    def wait(state: tenacity.RetryCallState) -> float:
+        asked = _asked_wait(state.outcome.exception() if state.outcome else None)
+        return min(max(FIRST_WAIT_SECONDS * 2 ** (state.attempt_number - 1), asked), LONGEST_WAIT_SECONDS)
+
     def announce(state: tenacity.RetryCallState) -> None:
-        error = state.outcome.exception() if state.outcome else None
-        log.warning(f"warning: {name}: attempt {state.attempt_number} of {attempts} failed ({_passing(error)}).")
+        cause = passing(state.outcome.exception() if state.outcome else None)
+        failed = f"attempt {state.attempt_number} of {attempts} failed ({cause})"
+        log.warning(_without_token(f"warning: {name}: {failed}. Waiting {state.upcoming_sleep:.0f} s."))
 
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(lambda error: bool(_passing(error))),
+        retry=tenacity.retry_if_exception(lambda error: bool(passing(error))),
         stop=tenacity.stop_after_attempt(attempts),
-        wait=tenacity.wait_exponential(FIRST_WAIT_SECONDS),
+        wait=wait,
         before_sleep=announce,
         reraise=True,
     )
@@ -38,37 +49,60 @@ def request(name: str, attempt: Callable[[], T], attempts: int = ATTEMPTS) -> T:
     except UserError:
         raise
     except Exception as error:
-        if message := _explain(name, error, attempts):
-            raise UserError(message) from None
+        if message := (explain or _explain)(name, error, attempts):
+            raise UserError(_without_token(message)) from None
         raise
 
 
-def _status(error: BaseException | None) -> int | None:
+def _without_token(text: str) -> str:
+    """A server or a proxy may repeat a request's headers in its answer."""
+    from huggingface_hub import get_token
+
+    return re.sub(r"hf_\w{8,}", "***", text.replace(token, "***") if (token := get_token()) else text)
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
     """The clients wrap an HTTP error in errors of their own, such as "not found in the cache"."""
     while error is not None:
-        if status := getattr(getattr(error, "response", None), "status_code", None):
-            return int(status)
+        yield error
         error = error.__cause__
-    return None
 
 
-def _passing(error: BaseException | None) -> str | None:
+def _response(error: BaseException | None) -> Any:
+    return next((found for each in _chain(error) if (found := getattr(each, "response", None)) is not None), None)
+
+
+def _asked_wait(error: BaseException | None) -> int:
+    """Return the seconds in `Retry-After`, or in the Hub's own `RateLimit` once that is used up."""
+    headers = getattr(_response(error), "headers", {})
+    limit = headers.get("RateLimit", "") if status_of(error) == 429 else ""
+    found = re.fullmatch(r"(\d+)", headers.get("Retry-After", "")) or re.search(r"\bt=(\d+)", limit)
+    return int(found[1]) if found else 0
+
+
+def status_of(error: BaseException | None) -> int | None:
+    return getattr(_response(error), "status_code", None)
+
+
+def passing(error: BaseException | None) -> str | None:
     """Return the cause of a failure that another attempt may not meet."""
     import httpx
     from huggingface_hub import constants, errors
 
     if error is None or constants.HF_HUB_OFFLINE:
         return None
-    if status := _status(error):
+    if status := status_of(error):
         return f"HTTP {status}" if status in (408, 429) or status >= 500 else None
-    lost = isinstance(error, httpx.TransportError | errors.LocalEntryNotFoundError | ConnectionError | Damaged)
-    return first_line(error)[:80] if lost or str(error).startswith("Consistency check failed") else None
+    # A proxy's error page is not JSON, and some calls parse an answer before they look at its status.
+    kinds = httpx.TransportError | errors.LocalEntryNotFoundError | ConnectionError | json.JSONDecodeError | Damaged
+    lost = next((each for each in _chain(error) if isinstance(each, kinds)), None)
+    return first_line(lost or error)[:80] if lost or str(error).startswith("Consistency check failed") else None
 
 
 def _explain(name: str, error: Exception, attempts: int) -> str | None:
     from huggingface_hub import errors
 
-    status = _status(error)
+    status = status_of(error)
     if isinstance(error, errors.RevisionNotFoundError):
         return f"{name}: the Hub repository has no such branch, tag or commit."
     if isinstance(error, errors.HFValidationError):
@@ -79,9 +113,9 @@ def _explain(name: str, error: Exception, attempts: int) -> str | None:
             "get access and set HF_TOKEN or run `hf auth login`."
         )
     if status or isinstance(error, Damaged):
-        cause = _passing(error)
+        cause = passing(error)
         return f"{name}: {f'{attempts} attempts failed ({cause})' if cause else f'HTTP {status}'}. Try again later."
-    if _passing(error) or isinstance(error, errors.LocalEntryNotFoundError | ConnectionError):
+    if passing(error) or isinstance(error, errors.LocalEntryNotFoundError | ConnectionError):
         return (
             f"cannot reach the Hub for {name} ({first_line(error)[:80]}). Run `snakemake --cores 1 fetch` where there "
             "is a network, or use local files."

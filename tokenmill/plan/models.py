@@ -16,8 +16,9 @@ from tokenmill.plan.files import normal
 from tokenmill.plan.hashing import ScanCache, hash_file
 from tokenmill.stored import canonical, digest
 
-# A checkpoint is a model with its tokenizer, in transformers' form or in litgpt's.
-Use = Literal["model", "tokenizer", "checkpoint"]
+# A checkpoint is a model with its tokenizer, in transformers' form or in litgpt's. An export also takes what comes
+# with it, such as its card. A description is that without the weights.
+Use = Literal["model", "tokenizer", "checkpoint", "export", "description"]
 
 TOKENIZER_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "config.json"),
@@ -27,6 +28,21 @@ SETTINGS_FILES = ("*.json", "*.txt", "*.model", "*.codes")
 # In order of preference: a repository often holds the same weights in both forms.
 WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")
 LITGPT_WEIGHTS, LITGPT_CONFIG = "lit_model.pth", "model_config.yaml"
+GENERATION_FILE, TEMPLATES_FOLDER = "generation_config.json", "additional_chat_templates"
+# What an export copies. A trainer's folder also holds its logs and arguments, which are full of local paths.
+KEPT_FILES = (
+    *(name for name in TOKENIZER_FILES if name not in ("config.json", "tokenizer_config.json")),
+    *("added_tokens.json", "vocab.json", "vocab.txt", "merges.txt", "*.model", "*.tiktoken", "*processor_config.json"),
+    *(
+        GENERATION_FILE,
+        "README.md",
+        "[Ll][Ii][Cc][Ee][Nn][CcSs][Ee]*",
+        "*[-_]LICENSE*",
+        "COPYING*",
+        "N[Oo][Tt][Ii][Cc][Ee]*",
+    ),
+    "USE_POLICY*",
+)
 
 _HUB_ID = re.compile(r"(?P<repo>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>.+))?", re.ASCII)
 
@@ -50,22 +66,33 @@ class ModelRef(Frozen):
         return folder
 
 
+def _matching(folder: Path, *patterns: str) -> list[Path]:
+    return sorted(file for file in folder.iterdir() if file.is_file() and any(fnmatch(file.name, p) for p in patterns))
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return next(filter(None, (_matching(folder, pattern) for pattern in WEIGHT_FILES)), [])
+
+
+def kept_files(folder: Path) -> list[Path]:
+    """Return the files that an export copies as they are. Python files count only for a model that has code."""
+    has_code = any(b'"auto_map"' in file.read_bytes() for file in _matching(folder, "*config.json"))
+    return _matching(folder, *KEPT_FILES, *["*.py"] * has_code) + sorted(folder.glob(f"{TEMPLATES_FOLDER}/*.jinja"))
+
+
 def needed_files(folder: Path, use: Use) -> list[Path]:
-    """Return the files that loading reads. Editing any other, such as the card, redoes nothing."""
-
-    def matching(*patterns: str) -> list[Path]:
-        return sorted(file for file in folder.iterdir() if any(fnmatch(file.name, p) for p in patterns))
-
+    """Return the files that a use reads. Editing any other redoes nothing."""
     if use == "tokenizer":
-        return matching(*TOKENIZER_FILES)
-    if use == "checkpoint":
-        weights = ["*.index.json"] if is_transformers(folder) else [LITGPT_CONFIG, LITGPT_WEIGHTS]
-        return matching(*TOKENIZER_FILES, *weights) + next(filter(None, map(matching, WEIGHT_FILES)), [])
-    return matching(*SETTINGS_FILES) + next(filter(None, map(matching, WEIGHT_FILES)), [])
+        return _matching(folder, *TOKENIZER_FILES)
+    if use == "model":
+        return _matching(folder, *SETTINGS_FILES) + weight_files(folder)
+    weights = ["*.index.json"] if is_transformers(folder) else [LITGPT_CONFIG, LITGPT_WEIGHTS]
+    loaded = _matching(folder, *TOKENIZER_FILES, *weights) + weight_files(folder)
+    return loaded if use == "checkpoint" else sorted({*loaded, *kept_files(folder)})
 
 
 def is_transformers(folder: Path) -> bool:
-    return (folder / "config.json").exists() and any(any(folder.glob(pattern)) for pattern in WEIGHT_FILES)
+    return (folder / "config.json").exists() and bool(weight_files(folder))
 
 
 def require_files(folder: Path, use: Use, name: str) -> None:
@@ -73,14 +100,15 @@ def require_files(folder: Path, use: Use, name: str) -> None:
     if use == "model" and not is_transformers(folder):
         raise UserError(f"{name} is not a transformers model: that needs {needs}.")
     is_litgpt = (folder / LITGPT_WEIGHTS).exists() and (folder / LITGPT_CONFIG).exists()
-    if use == "checkpoint" and not (is_litgpt or is_transformers(folder)):
+    described = (folder / "config.json").exists() if use == "description" else is_transformers(folder)
+    if use not in ("model", "tokenizer") and not (is_litgpt or described):
         raise UserError(f"{name} is not a model: that needs {needs}, or {LITGPT_CONFIG} and {LITGPT_WEIGHTS}.")
-    if use != "model" and not (folder / "tokenizer.json").exists():
+    if use in ("tokenizer", "checkpoint") and not (folder / "tokenizer.json").exists():
         raise UserError(f"{name} has no tokenizer.json. Save it with a fast tokenizer's save_pretrained().")
 
 
 def identity_of(folder: Path, use: Use, hash_of: Callable[[str], str] = hash_file) -> str:
-    return digest(canonical({file.name: hash_of(str(file)) for file in needed_files(folder, use)}))
+    return digest(canonical({str(file.relative_to(folder)): hash_of(str(file)) for file in needed_files(folder, use)}))
 
 
 def hub_id(name: str) -> tuple[str, str | None]:

@@ -17,7 +17,6 @@ class Start(Frozen):
 
     # For messages: a model of the config, a Hub id or a folder.
     name: str
-    is_folder: bool
     folder: str
 
 

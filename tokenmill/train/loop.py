@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from lightning.fabric import Fabric
 
-from tokenmill import hardware, layout
+from tokenmill import hardware, layout, versions
 from tokenmill.config.training import Execution
 from tokenmill.convert import checkpoint, gate
 from tokenmill.errors import UserError
@@ -182,7 +182,8 @@ class _Loop:
         run, chat = self._run, self._run.manifest.chat
         return {
             "version": REPORT_VERSION,
-            "job": run.job.model_dump(mode="json", exclude_none=True),
+            **run.history(),
+            "versions": versions("torch", "litgpt", "lightning"),
             "run": run.key,
             "steps": self._step,
             "tokens": self._tokens,

@@ -112,8 +112,7 @@ class Points:
         job = self._run.job
         with new_folder(layout.path(layout.CHECKPOINT, model=job.model)) as folder:
             link_files(last, folder)
-            planned = {"made_by": job.digest, "job": job.model_dump(mode="json", exclude_none=True)}
-            write_json(folder / REPORT_FILE, read_report(last) | planned)
+            write_json(folder / REPORT_FILE, read_report(last) | {"made_by": job.digest} | self._run.history())
         for point in points_in(self._folder)[:-1]:
             remove_folder(point)
         # A finished run with other settings lives on as `previous`.

@@ -2,18 +2,20 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 from tokenmill import layout
 from tokenmill.convert import checkpoint, fit
+from tokenmill.convert import job as conversion
 from tokenmill.errors import UserError
 from tokenmill.pack.blocks import Blocks
 from tokenmill.pack.manifest import Manifest
 from tokenmill.plan.hashing import hash_file
 from tokenmill.plan.models import LITGPT_WEIGHTS
 from tokenmill.progress import log
-from tokenmill.stored import canonical, digest
+from tokenmill.stored import canonical, digest, read_json
 from tokenmill.train import schedule
-from tokenmill.train.job import TrainJob
+from tokenmill.train.job import REPORT_FILE, REPORT_VERSION, TrainJob
 from tokenmill.train.model import new_config
 from tokenmill.train.order import Order, block_at
 
@@ -55,6 +57,17 @@ class Run:
             "start": hash_file(self.start / LITGPT_WEIGHTS) if self.start else None,
         }
         return digest(canonical(content))[:12]
+
+    def history(self) -> dict[str, Any]:
+        """What a card tells of the run, beside its course. Like the job, it may change while the content does not."""
+        start = None
+        if self.start and (self.start / REPORT_FILE).exists():
+            earlier = read_json(self.start / REPORT_FILE, REPORT_VERSION)
+            start = {"run": {key: value for key, value in earlier.items() if key not in ("sample", "files")}}
+        elif self.start:
+            start = {"model": read_json(self.start / conversion.REPORT_FILE, conversion.REPORT_VERSION)["source"]}
+        data = self.manifest.model_dump(mode="json", exclude={"version", "made_by", "chunks"})
+        return {"job": self.job.model_dump(mode="json", exclude_none=True), "data": data, "start": start}
 
     def blocks_of(self, step: int) -> list[int]:
         """Steps are counted from 1."""

@@ -93,7 +93,8 @@ class Mill:
     def target(self, name: str) -> Callable[[Wildcards], list[str]]:
         def files(wildcards: Wildcards) -> list[str]:
             self._rerun_incomplete()
-            return getattr(self.targets, name)()
+            with plain_errors():
+                return getattr(self.targets, name)()
 
         return files
 
@@ -130,6 +131,11 @@ class Mill:
         with plain_errors():
             samples = self.steps.documents_for(wildcards["dataset"])
         return json.dumps({source: sample.model_dump(exclude_none=True) for source, sample in samples.items()})
+
+    def made_from(self, wildcards: Wildcards, output: object) -> str:
+        """It names Hub commits, and a new commit with the same files is no change."""
+        with plain_errors():
+            return self.steps.made_from(wildcards["dataset"]).model_dump_json(exclude_defaults=True)
 
     def commit(self, wildcards: Wildcards, output: object) -> str:
         return str(self.steps.hub_files[self._step("fetch_data")(wildcards).outputs[0]][1])

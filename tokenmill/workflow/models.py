@@ -5,19 +5,23 @@ from pathlib import Path
 
 from tokenmill import layout
 from tokenmill.config import architecture
+from tokenmill.config.export import Export
 from tokenmill.config.schema import Config
 from tokenmill.config.training import Model, Recipe
 from tokenmill.convert import fit
 from tokenmill.convert.family import transformers_config
 from tokenmill.errors import Problems, UserError, suggest
+from tokenmill.export import rope
 from tokenmill.plan.files import normal
 from tokenmill.plan.hashing import ScanCache
-from tokenmill.plan.models import ModelRef, pin
+from tokenmill.plan.models import ModelRef, Use, pin
+from tokenmill.stored import read_json
 
 
 @dataclass
 class PlannedModel:
     given: Model
+    dataset: str
     recipe: Recipe
     # With `init_from`: an earlier model's name, or someone else's checkpoint.
     start: str | ModelRef | None
@@ -25,27 +29,59 @@ class PlannedModel:
     context: int | None
 
 
+@dataclass
+class PlannedExport:
+    # The name of a model that is trained here, or someone else's.
+    source: str | ModelRef
+    settings: Export
+
+
 class ModelPlanner:
     def __init__(self, config: Config, tokenizers: dict[str, ModelRef], cache: ScanCache) -> None:
         self._config, self._tokenizers, self._cache = config, tokenizers, cache
         self._lengths = {dataset.name: dataset.sequence_length for dataset in config.datasets}
         self._planned: dict[str, PlannedModel] = {}
+        self._exported: dict[str, PlannedExport] = {}
 
-    def plan(self, problems: Problems) -> dict[str, PlannedModel]:
+    def plan(self, problems: Problems) -> tuple[dict[str, PlannedModel], dict[str, PlannedExport]]:
         taken: set[str] = set()
         for model in self._config.models:
-            names = {model.name.lower(), *map(str.lower, model.recipes)}
+            names = {model.name.lower(), *map(str.lower, model.names)}
             if twice := names & taken:
                 problems.add("models", f"with their seeds, more than one is named {min(twice)!r}. Rename one.")
             taken |= names
             with problems.at(f"models[{model.name}].{'init_from' if model.init_from else 'architecture'}"):
-                for name, recipe in model.recipes.items():
-                    start, context = self._start(model, recipe.seed)
-                    self._planned[name] = PlannedModel(model, recipe, start, context)
-                    fit.require_context(context, self._lengths[model.dataset], model.dataset)
-        return self._planned
+                self._plan_model(model)
+            if model.export.rope_scaling and (planned := self._exported.get(model.names[0])):
+                with problems.at(f"models[{model.name}].export"):
+                    self._require_scalable(planned.source)
+        return self._planned, self._exported
 
-    def _start(self, model: Model, seed: int) -> tuple[str | ModelRef | None, int | None]:
+    def _plan_model(self, model: Model) -> None:
+        if model.dataset is None:
+            source = self._earlier(model, 0) or self._pin(str(model.init_from), "export")
+            self._exported[model.name] = PlannedExport(source, model.export)
+            return
+        for name, recipe in model.recipes.items():
+            start, context = self._start(model, model.dataset, recipe.seed)
+            self._planned[name] = PlannedModel(model, model.dataset, recipe, start, context)
+            self._exported[name] = PlannedExport(name, model.export)
+            fit.require_context(context, self._lengths[model.dataset], model.dataset)
+
+    def _require_scalable(self, source: str | ModelRef) -> None:
+        """As far as that can be seen before training. The export job has the last word."""
+        if isinstance(source, ModelRef):
+            if (stated := Path(source.folder, "config.json")).exists():
+                config = read_json(stated)
+                if scaling := config.get("rope_scaling") or config.get("rope_parameters"):
+                    rope.require_scalable({"rope_theta": None, "rope_type": scaling.get("type", "default"), **scaling})
+        elif planned := self._planned.get(source):
+            if planned.start:
+                return self._require_scalable(planned.start)
+            built = architecture.build(planned.given.architecture or {})
+            rope.require_scalable(transformers_config(built)["rope_parameters"])
+
+    def _start(self, model: Model, dataset: str, seed: int) -> tuple[str | ModelRef | None, int | None]:
         if not model.init_from:
             built = architecture.build(model.architecture or {})
             transformers_config(built)
@@ -53,13 +89,13 @@ class ModelPlanner:
         if name := self._earlier(model, seed):
             # It is absent if it has a mistake of its own.
             if earlier := self._planned.get(name):
-                self._require_tokenizer(self._tokenizers.get(earlier.given.dataset), name, model.dataset)
+                self._require_tokenizer(self._tokenizers.get(earlier.dataset), name, dataset)
             return name, earlier.context if earlier else None
-        source = self._pin(model.init_from)
+        source = self._pin(model.init_from, "checkpoint")
         if not (folder := Path(source.folder)).exists():
             return source, None
         fit.require_trainable(folder)
-        self._require_tokenizer(source, str(source), model.dataset)
+        self._require_tokenizer(source, str(source), dataset)
         return source, fit.stated_context(folder)
 
     def _earlier(self, model: Model, seed: int) -> str | None:
@@ -68,6 +104,8 @@ class ModelPlanner:
                 continue
             if at >= self._config.models.index(model):
                 raise UserError(f"{model.init_from!r} must come before {model.name!r} in the list of models.")
+            if other.dataset is None:
+                raise UserError(f"{other.name!r} is only exported. Name what it is made from: {other.init_from}")
             if model.init_from in other.recipes:
                 return model.init_from
             if isinstance(model.train.seed, list) and (name := f"{other.name}-seed{seed}") in other.recipes:
@@ -78,14 +116,14 @@ class ModelPlanner:
             )
         return None
 
-    def _pin(self, name: str) -> ModelRef:
+    def _pin(self, name: str, use: Use) -> ModelRef:
         names = [each for model in self._config.models for each in model.recipes]
         for model in names:
             remade = (layout.CHECKPOINT, layout.PREVIOUS_CHECKPOINT, layout.MODEL)
             if Path(normal(name)).resolve() in (layout.path(pattern, model=model).resolve() for pattern in remade):
                 raise UserError(f"this config itself makes {name}. Write `init_from: {model}`, or name a copy.")
         try:
-            return pin(name, "checkpoint", self._cache)
+            return pin(name, use, self._cache)
         except UserError as error:
             if "/" in name or Path(name).exists():
                 raise

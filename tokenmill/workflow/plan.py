@@ -12,8 +12,10 @@ from tokenmill.plan.files import normal
 from tokenmill.plan.hashing import ScanCache
 from tokenmill.plan.models import ModelRef, pin
 from tokenmill.plan.shards import Shard, local_files, plan_shards
+from tokenmill.publish.job import Kind
 from tokenmill.read.peek import require_columns
-from tokenmill.workflow.models import ModelPlanner, PlannedModel
+from tokenmill.workflow.models import ModelPlanner, PlannedExport, PlannedModel
+from tokenmill.workflow.repos import Entry, plan_repos
 from tokenmill.workflow.selection import check_selection, selection_of
 from tokenmill.workflow.source import PlannedSource, plan_source
 
@@ -34,6 +36,8 @@ class Plan:
     selections: dict[str, dict[str, Selection]] = field(default_factory=dict)
     # By model, with one for each seed.
     trained: dict[str, PlannedModel] = field(default_factory=dict)
+    exported: dict[str, PlannedExport] = field(default_factory=dict)
+    repos: dict[tuple[Kind, str], list[Entry]] = field(default_factory=dict)
 
 
 def make_plan(config: Config, origin: str) -> Plan:
@@ -47,7 +51,7 @@ def make_plan(config: Config, origin: str) -> Plan:
                 plan.models[classifier.name] = pin(classifier.model, "model", cache)
         for dataset in config.datasets:
             _plan_tokenizer(plan, dataset, cache, problems)
-        plan.trained = ModelPlanner(config, plan.tokenizers, cache).plan(problems)
+        plan.trained, plan.exported = ModelPlanner(config, plan.tokenizers, cache).plan(problems)
         for classifier in classifiers:
             _plan_labels(plan, classifier, cache, problems)
         for source in config.sources:
@@ -55,6 +59,7 @@ def make_plan(config: Config, origin: str) -> Plan:
                 plan.sources[source.name] = plan_source(source, cache)
     for dataset in config.datasets:
         _plan_dataset(plan, dataset, problems)
+    plan.repos = plan_repos(config, problems)
     problems.report(origin)
     return plan
 

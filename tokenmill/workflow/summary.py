@@ -23,7 +23,7 @@ def summarise(steps: Steps) -> Iterator[str]:
         *audits.values(),
         *datasets.values(),
         *map(steps.train, steps.models),
-        *map(steps.export, steps.models),
+        *map(steps.export, steps.plan.exported),
     ]:
         if not is_current(step):
             raise UserError(f"{step.receipt} is missing, or was made with other settings. Run Snakemake first.")
@@ -41,4 +41,5 @@ def summarise(steps: Steps) -> Iterator[str]:
             f"Model {model}: {loss['on']} loss {loss['before']:.2f} before and {loss['after']:.2f} after "
             f"training on {report['tokens']:,} tokens"
         )
+    for model in steps.plan.exported:
         yield f"The model is in {layout.path(layout.MODEL, model=model)}"

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tokenmill import layout
+from tokenmill.errors import UserError
 from tokenmill.plan import store
 from tokenmill.plan.retire import RetireJob, unplanned
 from tokenmill.workflow.step import Step
@@ -68,15 +69,18 @@ class Targets:
         return [path for step in steps for path in step.inputs + step.outputs if path.startswith(results)]
 
     def train(self) -> list[str]:
-        return self._each_model(layout.CHECKPOINT)
+        models = self._steps.models
+        datasets = (model.dataset for model in models.values())
+        return [layout.CHECKPOINT.format(model=name) for name in models] + self._audits_for(datasets)
 
     def export(self) -> list[str]:
-        return self._each_model(layout.MODEL)
+        datasets = (model.dataset for model in self._steps.models.values())
+        return [layout.MODEL.format(model=name) for name in self._steps.plan.exported] + self._audits_for(datasets)
 
-    def _each_model(self, pattern: str) -> list[str]:
-        models = self._steps.models
-        datasets = (model.given.dataset for model in models.values())
-        return [pattern.format(model=name) for name in models] + self._audits_for(datasets)
+    def publish(self) -> list[str]:
+        if not self._steps.plan.repos:
+            raise UserError("nothing in this config has a `publish` key, so there is nothing to upload.")
+        return [layout.PUBLISHED.format(kind=kind, repo=repo) for kind, repo in self._steps.plan.repos] + self._retire()
 
     def all(self) -> list[str]:
         classifiers = [layout.CLASSIFIER.format(classifier=name) for name in self._steps.plan.labels]

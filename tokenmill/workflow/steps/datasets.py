@@ -6,9 +6,11 @@ from typing import Any
 from tokenmill import layout
 from tokenmill.encode.job import EncodingJob
 from tokenmill.keep.job import CountJob, Ingredient, KeepJob, Selection, TopJob
+from tokenmill.keep.provenance import Provenance
 from tokenmill.pack import job as packing
 from tokenmill.plan.shards import Shard, store_list
 from tokenmill.read.sample import Sample
+from tokenmill.workflow.provenance import provenance_of
 from tokenmill.workflow.step import Step, make_step, named, remembered
 from tokenmill.workflow.steps.scores import ScoreSteps
 
@@ -99,6 +101,9 @@ class DatasetSteps(ScoreSteps):
 
     def documents_for(self, dataset: str) -> dict[str, Sample]:
         return {source: self.sample_of(source) for source in named(self.plan.selections, dataset, "dataset")}
+
+    def made_from(self, dataset: str) -> Provenance:
+        return provenance_of(self.plan, named(self.datasets, dataset, "dataset"))
 
     @remembered
     def pack(self, dataset: str, source: str, shard: str) -> Step:

@@ -28,7 +28,8 @@ class FileSteps:
         models = [*plan.models.values(), *plan.tokenizers.values(), *(t.model for t in plan.templates.values())]
         starts = [model.start for model in self.models.values() if isinstance(model.start, ModelRef)]
         self._starts = {start.folder: start for start in starts}
-        self.hub = {ref.folder: ref for ref in [*models, *starts] if ref and ref.repo}
+        exported = [each.source for each in plan.exported.values() if isinstance(each.source, ModelRef)]
+        self.hub = {ref.folder: ref for ref in [*models, *starts, *exported] if ref and ref.repo}
         self.shards = {name: source.shards for name, source in plan.sources.items()}
         self.lists = {source: store_list(shards) for source, shards in self.shards.items()}
         self.positions = {

@@ -22,18 +22,21 @@ class ModelSteps(DatasetSteps):
     def train(self, model: str) -> Step:
         planned = named(self.models, model, "model")
         given, origin = planned.given, planned.start
-        upstream, start = [self.index(given.dataset)], None
+        upstream, start = [self.index(planned.dataset)], None
         if origin:
             upstream.append(self.train(origin) if isinstance(origin, str) else self.convert(origin.folder))
-            is_folder = isinstance(origin, ModelRef) and not origin.repo
-            start = training.Start(name=str(origin), is_folder=is_folder, folder=upstream[-1].outputs[0])
+            start = training.Start(name=str(origin), folder=upstream[-1].outputs[0])
         job = training.TrainJob(
-            model=model, dataset=given.dataset, architecture=given.architecture, start=start, train=planned.recipe
+            model=model, dataset=planned.dataset, architecture=given.architecture, start=start, train=planned.recipe
         )
         folder = layout.CHECKPOINT.format(model=model)
         return make_step(job, [folder], *upstream, receipt=f"{folder}/{training.REPORT_FILE}")
 
     @remembered
     def export(self, model: str) -> Step:
-        job, folder = exporting.ExportJob(model=model), layout.MODEL.format(model=model)
-        return make_step(job, [folder], self.train(model), receipt=f"{folder}/{exporting.REPORT_FILE}")
+        planned, folder = named(self.plan.exported, model, "model"), layout.MODEL.format(model=model)
+        upstream = (
+            self._fetched(planned.source) if isinstance(planned.source, ModelRef) else [self.train(planned.source)]
+        )
+        job = exporting.ExportJob(model=model, source=planned.source, settings=planned.settings)
+        return make_step(job, [folder], *upstream, receipt=f"{folder}/{exporting.REPORT_FILE}")

@@ -1,0 +1,35 @@
+"""The model that a user names on the command line."""
+
+import re
+from pathlib import Path
+
+from tokenmill import layout
+from tokenmill.errors import UserError, suggest
+from tokenmill.fetch.models import cached_folder
+from tokenmill.plan.models import Use
+from tokenmill.progress import log
+from tokenmill.train.job import points_in
+
+
+def saved_model(name: str) -> Path | None:
+    """Return a model of this project: its checkpoint, else its newest resume point, else its export."""
+    if not re.fullmatch(layout.NAME, name):
+        return None
+    final, exported = layout.path(layout.CHECKPOINT, model=name), layout.path(layout.MODEL, model=name)
+    runs = Path().glob(layout.RESUME_POINTS.format(model=name, run="[!.]*"))
+    points = sorted((point for run in runs for point in points_in(run)[-1:]), key=lambda each: each.stat().st_mtime)
+    return next(filter(Path.is_dir, [final, *points[-1:], exported]), None)
+
+
+def find_model(name: str, use: Use) -> Path:
+    """A model of this project comes before a folder or a Hub id of the same name."""
+    if folder := saved_model(name):
+        log.info(f"using {folder}")
+        return folder
+    try:
+        return cached_folder(name, use)
+    except UserError as error:
+        if Path(name).exists() or not re.fullmatch(layout.NAME, name):
+            raise
+        trained = [each.parent.name for each in Path().glob(layout.CHECKPOINT.format(model="*"))]
+        raise UserError(f"no model {name!r} has been saved in {Path.cwd()}. {suggest(name, trained)} {error}") from None

@@ -1,0 +1,109 @@
+"""The model to export, in fp32 and as transformers holds it, with the logits that its own library gives."""
+
+import dataclasses
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers.modeling_utils import load_state_dict
+
+from tokenmill.classify.texts import TEXTS
+from tokenmill.convert import checkpoint, family, gate, stock, weights
+from tokenmill.convert.checkpoint import EMBEDDINGS, HEAD
+from tokenmill.errors import UserError
+from tokenmill.export.tokenizer import SourceTokenizer
+from tokenmill.plan.hashing import hash_file
+from tokenmill.plan.models import LITGPT_WEIGHTS, is_transformers, weight_files
+from tokenmill.progress import log
+from tokenmill.stored import read_json
+from tokenmill.train import job as training
+
+
+@dataclass
+class Source:
+    model: Any
+    reference: gate.Reference
+    # That of most of its stored weights.
+    dtype: torch.dtype
+    # The content of config.json, and of generation_config.json for a litgpt checkpoint that has none.
+    config: dict[str, Any]
+    generation: dict[str, Any] | None
+
+
+def training_report(folder: Path) -> dict[str, Any] | None:
+    """Return how a checkpoint of ours was made."""
+    if is_transformers(folder) or not (path := folder / training.REPORT_FILE).exists():
+        return None
+    report = read_json(path, training.REPORT_VERSION)
+    if hash_file(folder / LITGPT_WEIGHTS) != report["files"][LITGPT_WEIGHTS]:
+        raise UserError(f"{LITGPT_WEIGHTS} has changed since training wrote it. If you meant that, delete {path}")
+    return report
+
+
+def open_source(folder: Path, tokenizer: SourceTokenizer, report: dict[str, Any] | None, trust: bool) -> Source:
+    if not is_transformers(folder):
+        return _litgpt(folder, tokenizer, report)
+    if (folder / LITGPT_WEIGHTS).exists():
+        log.warning(f"warning: {folder} holds the weights in both forms. {LITGPT_WEIGHTS} is not read.")
+    return _transformers(folder, tokenizer, trust)
+
+
+def _commonest(tensors: Iterable[torch.Tensor]) -> torch.dtype:
+    sizes = Counter[torch.dtype]()
+    for tensor in filter(torch.is_floating_point, tensors):
+        sizes[tensor.dtype] += tensor.numel()
+    if (dtype := max(sizes, key=sizes.__getitem__)) not in (torch.float32, torch.bfloat16, torch.float16):
+        raise UserError(f"its weights are {dtype}, and only fp32, bf16 and fp16 can be exported")
+    return dtype
+
+
+def _sample(tokenizer: SourceTokenizer, context: int | None, embeddings: int) -> list[int]:
+    sample = tokenizer.encode(TEXTS[0])[: min(gate.SAMPLE_TOKENS, context or gate.SAMPLE_TOKENS)]
+    if max(sample) >= embeddings:
+        raise UserError(f"it has {embeddings:,} embeddings, but its tokenizer gives id {max(sample):,}")
+    return sample
+
+
+def _transformers(folder: Path, tokenizer: SourceTokenizer, trust: bool) -> Source:
+    config = read_json(folder / "config.json")
+    if config.get("quantization_config"):
+        raise UserError("its weights are quantized. Export the model that they were made from")
+    model = stock.load_whole(folder, trust=trust, spare=True)
+    loaded_as, stated = type(model).__name__, config.get("architectures") or []
+    # BERT, for one, would load with every weight in place.
+    if stated and not any(name == loaded_as or re.search("(CausalLM|Model)$", name) for name in stated):
+        raise UserError(f"it is a {stated[0]}, and would be another model as a causal {loaded_as}")
+    dtype = _commonest(each for file in weight_files(folder) for each in load_state_dict(str(file), "meta").values())
+    context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    sample = _sample(tokenizer, max(context or 0, 0), len(model.get_input_embeddings().weight))
+    config.pop("transformers_weights", None)
+    return Source(model, gate.reference_of(model, sample), dtype, config | {"architectures": [loaded_as]}, None)
+
+
+def _litgpt(folder: Path, tokenizer: SourceTokenizer, report: dict[str, Any] | None) -> Source:
+    config = checkpoint.read_config(folder)
+    family.transformers_config(config)
+    if tokenizer.size > config.padded_vocab_size:
+        raise UserError(f"it has {config.padded_vocab_size:,} embeddings, but its tokenizer has {tokenizer.size:,} ids")
+    # litgpt's `vocab_size` often leaves out the added tokens, and counts them as padding.
+    config = dataclasses.replace(config, vocab_size=max(config.vocab_size, tokenizer.size))
+    model = checkpoint.as_model(config, checkpoint.read_weights(folder))
+    dtype = _commonest(model.parameters())
+    tied = checkpoint.is_tied(model.state_dict()) if report else checkpoint.looks_tied(folder, model.state_dict())
+    sample = report["sample"] if report else _sample(tokenizer, config.block_size, config.vocab_size)
+    reference, state = gate.reference_of(model.float(), sample), model.state_dict()
+    del model
+    if tied:
+        state[HEAD] = state[EMBEDDINGS]
+    eos, bos = tokenizer.loaded.eos_token_id, tokenizer.loaded.bos_token_id
+    # Every document in our training follows an EOS, so that is also what starts a text from nothing.
+    special = {"bos_token_id": eos if report or bos is None else bos, "eos_token_id": eos}
+    model, fields = weights.as_transformers(config, state, special)
+    stops = eos if not report or report["end_of_turn_id"] in (None, eos) else [report["end_of_turn_id"], eos]
+    generation = special | {"eos_token_id": stops, "pad_token_id": eos}
+    whole = model.config.to_diff_dict() | fields | {"architectures": [type(model).__name__]}
+    return Source(model, reference, dtype, whole, generation)

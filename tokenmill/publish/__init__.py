@@ -1,0 +1,1 @@
+"""Uploads to the Hub, which can be repeated and resumed."""
