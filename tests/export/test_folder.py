@@ -118,6 +118,15 @@ def test_a_checkpoint_that_changed_on_disk_is_refused(config):
         run(config(), only=["export"])
 
 
+def test_a_litgpt_checkpoint_stops_at_its_tokenizers_eos_too(config):
+    run(config(), skip=["export"])
+    (Path(shutil.copytree(FINAL, "theirs")) / "training.json").unlink()
+    Path("theirs/generation_config.json").write_text('{"eos_token_id": 0, "top_k": 5, "do_sample": true}')
+    run({"models": [{"name": "lm", "init_from": "theirs"}]})
+    generation = transformers.GenerationConfig.from_pretrained(MODEL)
+    assert (generation.eos_token_id, generation.top_k) == ([0, 1], 5)
+
+
 def test_a_trained_model_is_exported_a_second_time_under_another_name_and_dtype(config):
     both = config()
     both["models"].append({"name": "half", "init_from": "lm", "export": {"dtype": "bfloat16"}})

@@ -1,6 +1,7 @@
 """Models that were made elsewhere, and the settings of an export."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -75,8 +76,8 @@ def test_its_card_licence_templates_generation_config_and_bos_are_kept_and_a_tra
     }
     for name, text in (kept | {"trainer_state.json": "{}", "my_script.py": ""}).items():
         (THEIRS / name).write_text(text)
-    edit(THEIRS / "config.json", _name_or_path="/home/someone/run")
-    edit(THEIRS / "tokenizer_config.json", name_or_path="/home/someone/run")
+    edit(THEIRS / "config.json", _name_or_path="/home/someone/run", part={"_name_or_path": "/home/someone"})
+    edit(THEIRS / "tokenizer_config.json", pad_token="<not in the file>", name_or_path="/home/someone/run")
     export()
     assert {name: (MODEL / name).read_text() for name in kept} == kept
     others = {"config.json", "export.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
@@ -128,6 +129,7 @@ def test_weights_are_stored_and_loaded_in_the_dtype_asked_for(tokenizer, stored,
     save_language_model(THEIRS, tokenizer, tie_word_embeddings=True).to(stored).save_pretrained(THEIRS)
     # Configs are often wrong about it.
     edit(THEIRS / "config.json", dtype="float32")
+    save_file({"moments": torch.zeros(10**6, dtype=torch.float16)}, THEIRS / "optimizer.safetensors")
     export(dtype=asked)
     ours, theirs = (load_file(folder / "model.safetensors") for folder in (MODEL, THEIRS))
     assert ours.keys() == theirs.keys()
@@ -224,6 +226,7 @@ def test_rope_scaling_is_refused_where_it_would_do_nothing_or_harm(tokenizer, mo
 
 OWN_CODE = """
 import pathlib, transformers
+from .parts import SIZE
 pathlib.Path("ran").touch()
 class OwnConfig(transformers.LlamaConfig):
     model_type = "own"
@@ -232,17 +235,21 @@ class OwnForCausalLM(transformers.LlamaForCausalLM):
 """
 
 
-def test_a_models_own_code_runs_only_when_it_is_trusted_and_goes_with_it(tokenizer, monkeypatch):
+@pytest.mark.parametrize("model_type", ["own", "llama"])
+def test_a_models_own_code_runs_only_when_it_is_trusted_and_goes_with_it(tokenizer, monkeypatch, model_type):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(Path("modules").absolute()))
+    monkeypatch.delitem(sys.modules, "transformers_modules", raising=False)
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if not each.endswith("modules")])
     source = save_language_model(THEIRS, tokenizer)
-    (THEIRS / "own.py").write_text(OWN_CODE)
+    for name, text in {"own": OWN_CODE, "parts": "SIZE = 1", "train": "TOKEN = 'secret'"}.items():
+        (THEIRS / f"{name}.py").write_text(text)
     classes = {"AutoConfig": "own.OwnConfig", "AutoModelForCausalLM": "own.OwnForCausalLM"}
-    edit(THEIRS / "config.json", model_type="own", architectures=["OwnForCausalLM"], auto_map=classes)
+    edit(THEIRS / "config.json", model_type=model_type, architectures=["OwnForCausalLM"], auto_map=classes)
     with pytest.raises(UserError, match=r"code of its own.*trust_remote_code: true"):
         export()
     assert not Path("ran").exists()
     export(trust_remote_code=True)
-    assert (MODEL / "own.py").read_text() == OWN_CODE
+    assert sorted(file.name for file in MODEL.glob("*.py")) == ["own.py", "parts.py"]
     torch.testing.assert_close(logits(load(trust_remote_code=True)), logits(source))
 
 
@@ -260,11 +267,18 @@ def without_a_weight():
         (lambda: [file.unlink() for file in THEIRS.glob("tokenizer*")], "it has no tokenizer"),
         (lambda: change_weight("model.norm.weight", lambda weight: weight * torch.nan), "its logits are not finite"),
         (lambda: edit(THEIRS / "config.json", quantization_config={"quant_method": "gptq"}), "quantized"),
-        (lambda: edit(THEIRS / "config.json", architectures=["LlamaForTokenClassification"]), "another model as a"),
+        (lambda: edit(THEIRS / "config.json", architectures=["LlamaForTokenClassification"]), "another model as the"),
     ],
 )
 def test_a_folder_that_is_no_whole_language_model_is_refused(tokenizer, damage, cause):
     save_language_model(THEIRS, tokenizer)
     damage()
     with pytest.raises(UserError, match=f"theirs is not exported: .*{cause}"):
+        export()
+
+
+def test_an_adapter_beside_the_weights_is_not_left_out_in_silence(tokenizer):
+    save_language_model(THEIRS, tokenizer)
+    (THEIRS / "adapter_config.json").write_text("{}")
+    with pytest.raises(UserError, match="holds an adapter"):
         export()

@@ -1,6 +1,7 @@
 """Published rows, read back by stock `load_dataset`."""
 
 import datetime
+import decimal
 import json
 from pathlib import Path
 
@@ -85,7 +86,8 @@ def column(cells, type_=None):
         (marked(['{"a": 1}'], JSON_FIELD), column(["b"]), ['{"a": 1}', '"b"']),
         (marked(["007"], CSV_FIELD), column(["b"], pa.string_view()), ["007", "b"]),
         (column(["a"], pa.dictionary(pa.int8(), pa.string())), column(["b"]), ["a", "b"]),
-        (column([{"a": 1}]), column([{"b": 2}]), ['{"a": 1}', '{"b": 2}']),
+        (column([{"a": 1}]), column([{"binary": 2}]), ['{"a": 1}', '{"binary": 2}']),
+        (column([decimal.Decimal("0.10000000000000000001")]), column([0.5]), ['"0.10000000000000000001"', "0.5"]),
         (column([{"a": [1]}]), column([{"a": [2]}]), [{"a": [1]}, {"a": [2]}]),
         (column([[("k", 1)]], pa.map_(pa.string(), pa.int8())), column([None]), ['{"k": 1}', None]),
         (column([datetime.date(2024, 1, 2)]), column(["soon"]), ['"2024-01-02"', '"soon"']),

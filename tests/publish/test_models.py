@@ -88,7 +88,7 @@ def test_the_command_makes_what_the_workflow_makes(training):
         ("--repo https://hub/me/x", "--repo: .* is not a Hub id"),
         ("--output-folder theirs", "holds the model that is being exported"),
         ("--output-folder .", "holds the model that is being exported"),
-        ("--output-folder mine", r"mine/notes\.txt is no part of an earlier export"),
+        ("--output-folder mine", r"mine/notes\.txt is not as an export wrote it"),
     ],
 )
 def test_a_mistake_on_the_command_line_is_named_and_loses_nothing(theirs, options, cause):
@@ -98,6 +98,19 @@ def test_a_mistake_on_the_command_line_is_named_and_loses_nothing(theirs, option
     with pytest.raises(SystemExit, match=cause):
         cli.main(["export", "theirs", *options.split()])
     assert files_under(".") == before
+
+
+def test_an_edited_card_is_published_and_never_exported_over_and_edited_weights_are_not_published(hub, theirs):
+    config = {"models": [{"name": "lm", "init_from": "theirs", "publish": {"repo": "me/lm"}}]}
+    run(config, only=["export"])
+    Path("results/models/lm/README.md").write_text("Mine")
+    run(config, only=["publish"])
+    assert hub.files("me/lm")["README.md"] == b"Mine"
+    with pytest.raises(SystemExit, match=r"README\.md is not as an export wrote it"):
+        cli.main(["export", "theirs", "--output-folder", "results/models/lm"])
+    Path("results/models/lm/model.safetensors").write_text("")
+    with pytest.raises(UserError, match="has changed since it passed the gate"):
+        run(config, only=["publish"])
 
 
 def test_each_seed_has_its_own_repository_and_two_models_cannot_share_one(training):

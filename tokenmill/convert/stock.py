@@ -14,7 +14,21 @@ from tokenmill.errors import UserError, first_line
 from tokenmill.progress import log
 from tokenmill.stored import read_json
 
-_FAULTS = (OSError, ValueError, RuntimeError, ImportError, KeyError, TypeError, AttributeError, EOFError)
+NEEDS_TRUST = (
+    "it has code of its own, which runs only if you trust it: `export: {trust_remote_code: true}`, or "
+    "--trust-remote-code"
+)
+_FAULTS = (
+    OSError,
+    ValueError,
+    RuntimeError,
+    ImportError,
+    LookupError,
+    ArithmeticError,
+    TypeError,
+    AttributeError,
+    EOFError,
+)
 
 
 @contextmanager
@@ -25,10 +39,7 @@ def loading(what: str = "it") -> Iterator[None]:
         yield
     except (*_FAULTS, SafetensorError, pickle.UnpicklingError) as error:
         if "trust_remote_code=True" in str(error):
-            raise UserError(
-                "it has code of its own, which runs only if you trust it: `export: {trust_remote_code: true}`, or "
-                "--trust-remote-code"
-            ) from None
+            raise UserError(NEEDS_TRUST) from None
         raise UserError(f"transformers cannot load {what}: {first_line(error).removesuffix('.')}") from None
 
 

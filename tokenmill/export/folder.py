@@ -17,11 +17,14 @@ from tokenmill.export.job import REPORT_FILE, REPORT_VERSION, ExportJob
 from tokenmill.export.source import open_source, training_report
 from tokenmill.export.tokenizer import SourceTokenizer
 from tokenmill.keep.provenance import Pinned
+from tokenmill.plan.hashing import hash_file
 from tokenmill.plan.models import GENERATION_FILE, kept_files, weight_files
 from tokenmill.progress import log
 from tokenmill.stored import new_folder, write_json
 
 _DTYPES = {short: getattr(torch, long) for short, long in LONG_DTYPES.items()}
+# Older versions of transformers read the second.
+_DTYPE_KEYS = ("dtype", "torch_dtype")
 _SHORT = {dtype: short for short, dtype in _DTYPES.items()}
 
 
@@ -46,8 +49,10 @@ def export(
             report = {"version": REPORT_VERSION, "made_by": made_by} | _Draft(source, folder, settings, trained).make()
             report |= {"source": origin and origin.model_dump(), "versions": versions("torch", "transformers")}
             card.write_card(folder, name, report, trained)
-            files = [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
-            write_json(folder / REPORT_FILE, report | {"files": sorted([*files, REPORT_FILE])})
+            files = {
+                str(file.relative_to(folder)): hash_file(file) for file in sorted(folder.rglob("*")) if file.is_file()
+            }
+            write_json(folder / REPORT_FILE, report | {"files": files})
     except UserError as error:
         called = origin.repo if origin and origin.repo else source
         raise UserError(f"{called} is not exported: {str(error).removesuffix('.')}.") from None
@@ -95,11 +100,11 @@ class _Draft:
         if self._settings.rope_scaling:
             rope.require_scalable(None if getattr(self._model.config, "alibi", False) else parameters)
         self._config = rope.in_both_spellings(opened.config, parameters)
-        if opened.generation:
-            write_json(self._folder / GENERATION_FILE, opened.generation)
         for file in kept_files(self._source):
             (copy := self._folder / file.relative_to(self._source)).parent.mkdir(exist_ok=True)
             shutil.copyfile(file, copy)
+        if opened.generation:
+            write_json(self._folder / GENERATION_FILE, opened.generation)
         tokenizer.write_settings(self._folder)
         return opened.reference, opened.dtype, parameters
 
@@ -122,7 +127,7 @@ class _Draft:
         for file in [*weight_files(saved), *saved.glob("*.index.json")]:
             file.rename(self._folder / file.name)
         shutil.rmtree(saved)
-        self._config = _with_dtype(self._config, LONG_DTYPES[_SHORT[dtype]])
+        self._config = _with_dtype(self._config | dict.fromkeys(_DTYPE_KEYS), LONG_DTYPES[_SHORT[dtype]])
         write_json(self._folder / "config.json", self._config)
 
     def _reload(self) -> Any:
@@ -157,11 +162,9 @@ def _give_back_memory() -> None:
 
 
 def _with_dtype(config: dict[str, Any], dtype: str) -> dict[str, Any]:
-    """Older versions of transformers read `torch_dtype`, and a model of several parts states one for each."""
-    parts = {
-        key: _with_dtype(part, dtype)
-        for key, part in config.items()
-        if isinstance(part, dict) and {"dtype", "torch_dtype"} & {*part}
+    """A model of several parts may state a dtype, and the path that it was loaded from, for each."""
+    return {
+        key: dtype if key in _DTYPE_KEYS else _with_dtype(value, dtype) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if key != "_name_or_path"
     }
-    whole = config | parts | {"dtype": dtype, "torch_dtype": dtype}
-    return {key: whole[key] for key in sorted(whole) if key != "_name_or_path"}

@@ -1,7 +1,6 @@
 """The model to export, in fp32 and as transformers holds it, with the logits that its own library gives."""
 
 import dataclasses
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from tokenmill.convert.checkpoint import EMBEDDINGS, HEAD
 from tokenmill.errors import UserError
 from tokenmill.export.tokenizer import SourceTokenizer
 from tokenmill.plan.hashing import hash_file
-from tokenmill.plan.models import LITGPT_WEIGHTS, is_transformers, weight_files
+from tokenmill.plan.models import FIRST_WEIGHT_FILES, GENERATION_FILE, LITGPT_WEIGHTS, is_transformers
 from tokenmill.progress import log
 from tokenmill.stored import read_json
 from tokenmill.train import job as training
@@ -29,7 +28,7 @@ class Source:
     reference: gate.Reference
     # That of most of its stored weights.
     dtype: torch.dtype
-    # The content of config.json, and of generation_config.json for a litgpt checkpoint that has none.
+    # The content of config.json, and of generation_config.json for a litgpt checkpoint.
     config: dict[str, Any]
     generation: dict[str, Any] | None
 
@@ -68,16 +67,32 @@ def _sample(tokenizer: SourceTokenizer, context: int | None, embeddings: int) ->
     return sample
 
 
+def _loaded_files(folder: Path) -> list[Path]:
+    """A trainer's folder may hold other tensors too, such as its optimiser's."""
+    named = read_json(folder / "config.json").get("transformers_weights")
+    first = next(filter(Path.exists, (folder / name for name in ([named] if named else FIRST_WEIGHT_FILES))))
+    return (
+        [folder / name for name in {*read_json(first)["weight_map"].values()}] if first.suffix == ".json" else [first]
+    )
+
+
 def _transformers(folder: Path, tokenizer: SourceTokenizer, trust: bool) -> Source:
     config = read_json(folder / "config.json")
     if config.get("quantization_config"):
         raise UserError("its weights are quantized. Export the model that they were made from")
-    model = stock.load_whole(folder, trust=trust, spare=True)
-    loaded_as, stated = type(model).__name__, config.get("architectures") or []
+    # Untrusted, a model with code of its own is loaded by the stock class for its `model_type`, if there is one.
+    bypassed = not trust and "AutoModelForCausalLM" in (config.get("auto_map") or {})
+    model = stock.load_whole(folder, trust=trust, spare=not bypassed)
+    loaded_as = type(model).__name__
+    stated = (config.get("architectures") or [loaded_as])[0]
+    if bypassed and stated != loaded_as:
+        raise UserError(stock.NEEDS_TRUST)
     # BERT, for one, would load with every weight in place.
-    if stated and not any(name == loaded_as or re.search("(CausalLM|Model)$", name) for name in stated):
-        raise UserError(f"it is a {stated[0]}, and would be another model as a causal {loaded_as}")
-    dtype = _commonest(each for file in weight_files(folder) for each in load_state_dict(str(file), "meta").values())
+    if stated.lower() != loaded_as.lower() and not stated.endswith("Model"):
+        raise UserError(
+            f"it is a {stated}, and would be another model as the {loaded_as} that transformers makes of it"
+        )
+    dtype = _commonest(each for file in _loaded_files(folder) for each in load_state_dict(str(file), "meta").values())
     context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
     sample = _sample(tokenizer, max(context or 0, 0), len(model.get_input_embeddings().weight))
     config.pop("transformers_weights", None)
@@ -103,7 +118,10 @@ def _litgpt(folder: Path, tokenizer: SourceTokenizer, report: dict[str, Any] | N
     # Every document in our training follows an EOS, so that is also what starts a text from nothing.
     special = {"bos_token_id": eos if report or bos is None else bos, "eos_token_id": eos}
     model, fields = weights.as_transformers(config, state, special)
-    stops = eos if not report or report["end_of_turn_id"] in (None, eos) else [report["end_of_turn_id"], eos]
-    generation = special | {"eos_token_id": stops, "pad_token_id": eos}
+    theirs = read_json(folder / GENERATION_FILE) if (folder / GENERATION_FILE).exists() else {}
+    # `litgpt finetune` copies that file from the base model, and litgpt itself stops at the tokenizer's EOS.
+    listed = theirs["eos_token_id"] if isinstance(theirs.get("eos_token_id"), list) else [theirs.get("eos_token_id")]
+    stops = [each for each in dict.fromkeys([report and report["end_of_turn_id"], *listed, eos]) if each is not None]
+    generation = special | {"pad_token_id": eos} | theirs | {"eos_token_id": stops if len(stops) > 1 else eos}
     whole = model.config.to_diff_dict() | fields | {"architectures": [type(model).__name__]}
     return Source(model, reference, dtype, whole, generation)

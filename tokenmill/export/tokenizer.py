@@ -48,6 +48,8 @@ class SourceTokenizer:
             raise UserError("it has no tokenizer. Put that model's tokenizer.json and tokenizer_config.json beside it")
         self.loaded = load_tokenizer(folder, trust)
         self.size = max((self._plain or self.loaded).get_vocab().values()) + 1
+        added = (self._plain.get_added_tokens_decoder() if self._plain else self.loaded.added_tokens_decoder).values()
+        self._added = {token.content for token in added}
         self.reference = "tokenizer.json" if self._plain else "the source's own tokenizer"
 
     def encode(self, text: str) -> list[int]:
@@ -67,7 +69,8 @@ class SourceTokenizer:
 
     def check(self, folder: Path, sample: list[int]) -> None:
         exported = load_tokenizer(folder, self._trust)
-        specials = " ".join(self.loaded.all_special_tokens[:20])
+        # transformers makes up an id for a special token that only the settings name.
+        specials = " ".join(each for each in self.loaded.all_special_tokens[:20] if each in self._added)
         texts = [*_PROBES, (self._plain or self.loaded).decode(sample)]
         for text in [*texts, specials] if not self._settings.get("split_special_tokens") else texts:
             if exported(text)["input_ids"] != self.encode(text):

@@ -13,6 +13,7 @@ from tokenmill.convert import checkpoint, stock
 from tokenmill.errors import UserError
 from tokenmill.export.tokenizer import load_tokenizer
 from tokenmill.plan.models import GENERATION_FILE, LITGPT_WEIGHTS, is_transformers
+from tokenmill.progress import log
 from tokenmill.stored import read_json
 from tokenmill.train.job import REPORT_FILE
 
@@ -64,7 +65,11 @@ def _stops(folder: Path) -> list[Any]:
 
 
 def _tokens(folder: Path, trust: bool) -> dict[str, Any]:
-    tokenizer, stops = load_tokenizer(folder, trust), _stops(folder)
+    try:
+        tokenizer, stops = load_tokenizer(folder, trust), _stops(folder)
+    except UserError as error:
+        log.warning(f"warning: {error}.")
+        return {"vocabulary": 0, "special_tokens": [], "chat_template": None}
     named = {role.removesuffix("_token"): token for role, token in tokenizer.special_tokens_map.items()}
     added = {id_ for id_, token in tokenizer.added_tokens_decoder.items() if token.special}
     specials = []

@@ -27,6 +27,10 @@ TOKENIZER_FILES = (
 SETTINGS_FILES = ("*.json", "*.txt", "*.model", "*.codes")
 # In order of preference: a repository often holds the same weights in both forms.
 WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")
+# In the order in which transformers looks for them.
+FIRST_WEIGHT_FILES = (
+    *("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"),
+)
 LITGPT_WEIGHTS, LITGPT_CONFIG = "lit_model.pth", "model_config.yaml"
 GENERATION_FILE, TEMPLATES_FOLDER = "generation_config.json", "additional_chat_templates"
 # What an export copies. A trainer's folder also holds its logs and arguments, which are full of local paths.
@@ -74,10 +78,22 @@ def weight_files(folder: Path) -> list[Path]:
     return next(filter(None, (_matching(folder, pattern) for pattern in WEIGHT_FILES)), [])
 
 
+def _own_code(folder: Path) -> list[Path]:
+    """Return the modules that a model's settings name, and those that they import. Other scripts may hold secrets."""
+    settings = "".join(file.read_text("utf-8", "replace") for file in _matching(folder, "*config.json"))
+    maps = " ".join(re.findall(r'"auto_map"\s*:\s*([{\[][^}]*)', settings))
+    found, names = set[Path](), re.findall(r'"(\w+)\.\w+"', maps)
+    while names:
+        if (file := folder / f"{names.pop()}.py").is_file() and file not in found:
+            found.add(file)
+            imports = re.findall(r"^\s*from\s+\.(\w*)\s+import\s+(.*)", file.read_text("utf-8", "replace"), re.M)
+            names += [name for module, what in imports for name in re.findall(r"\w+", module or what)]
+    return sorted(found)
+
+
 def kept_files(folder: Path) -> list[Path]:
-    """Return the files that an export copies as they are. Python files count only for a model that has code."""
-    has_code = any(b'"auto_map"' in file.read_bytes() for file in _matching(folder, "*config.json"))
-    return _matching(folder, *KEPT_FILES, *["*.py"] * has_code) + sorted(folder.glob(f"{TEMPLATES_FOLDER}/*.jinja"))
+    """Return the files that an export copies as they are."""
+    return _matching(folder, *KEPT_FILES) + _own_code(folder) + sorted(folder.glob(f"{TEMPLATES_FOLDER}/*.jinja"))
 
 
 def needed_files(folder: Path, use: Use) -> list[Path]:
@@ -103,6 +119,8 @@ def require_files(folder: Path, use: Use, name: str) -> None:
     described = (folder / "config.json").exists() if use == "description" else is_transformers(folder)
     if use not in ("model", "tokenizer") and not (is_litgpt or described):
         raise UserError(f"{name} is not a model: that needs {needs}, or {LITGPT_CONFIG} and {LITGPT_WEIGHTS}.")
+    if use in ("checkpoint", "export") and (folder / "adapter_config.json").exists():
+        raise UserError(f"{name} holds an adapter, which would be left out. Merge it into the weights first.")
     if use in ("tokenizer", "checkpoint") and not (folder / "tokenizer.json").exists():
         raise UserError(f"{name} has no tokenizer.json. Save it with a fast tokenizer's save_pretrained().")
 

@@ -11,6 +11,7 @@ from tokenmill.export.folder import export
 from tokenmill.export.job import REPORT_FILE
 from tokenmill.keep.provenance import Pinned
 from tokenmill.plan.files import normal
+from tokenmill.plan.hashing import hash_file
 from tokenmill.plan.models import LITGPT_WEIGHTS, hub_id, identity_of
 from tokenmill.progress import log
 from tokenmill.publish import models
@@ -50,7 +51,8 @@ def _require_replaceable(target: Path, source: Path) -> None:
         raise UserError(f"{target} holds the model that is being exported. Name another --output-folder.")
     if target == Path.cwd() or target.is_mount() or target.is_file():
         raise UserError(f"{target} cannot be replaced by a folder. Give --output-folder a new name.")
-    earlier = read_json(target / REPORT_FILE).get("files", []) if (target / REPORT_FILE).exists() else []
-    for file in target.rglob("*"):
-        if not file.is_dir() and file.relative_to(target).as_posix() not in earlier:
-            raise UserError(f"{file} is no part of an earlier export, and would be lost. Name another --output-folder.")
+    earlier = read_json(target / REPORT_FILE).get("files") if (target / REPORT_FILE).exists() else None
+    for file in (each for each in target.rglob("*") if not each.is_dir()):
+        name = file.relative_to(target).as_posix()
+        if not isinstance(earlier, dict) or (name != REPORT_FILE and earlier.get(name) != hash_file(file)):
+            raise UserError(f"{file} is not as an export wrote it, and would be lost. Name another --output-folder.")

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from tokenmill.errors import UserError
 from tokenmill.export.job import REPORT_FILE, REPORT_VERSION
+from tokenmill.plan.hashing import hash_file
+from tokenmill.plan.models import FIRST_WEIGHT_FILES
 from tokenmill.publish.upload import CARD, File
 from tokenmill.stored import read_json
 
-# In the order in which transformers looks for them.
-_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 _OVERRIDES = (
     *("adapter_config.json", "generation_config.json", "classifier.json"),
     *("tokenizer.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),
@@ -19,12 +20,15 @@ _OVERRIDES = (
 def rivals_of(files: Sequence[File]) -> list[str]:
     """Return the files that would make stock transformers load another model than these."""
     paths = {file.path for file in files}
-    return [*_WEIGHTS[: next(at for at, name in enumerate(_WEIGHTS) if name in paths)], *_OVERRIDES]
+    return [*FIRST_WEIGHT_FILES[: next(at for at, name in enumerate(FIRST_WEIGHT_FILES) if name in paths)], *_OVERRIDES]
 
 
 def model_files(folder: Path) -> list[File]:
     """Only what the export wrote, not what has been put beside it since."""
-    return [File(path, folder / path) for path in read_json(folder / REPORT_FILE, REPORT_VERSION)["files"]]
+    written = read_json(folder / REPORT_FILE, REPORT_VERSION)["files"]
+    for path in (path for path in written if path != CARD and hash_file(folder / path) != written[path]):
+        raise UserError(f"{folder / path} has changed since it passed the gate. Delete {folder} to export it again.")
+    return [File(path, folder / path) for path in (*written, REPORT_FILE)]
 
 
 def classifier_files(folder: Path, name: str, repo: str) -> list[File]:

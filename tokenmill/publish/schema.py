@@ -34,6 +34,11 @@ def _plain(type_: pa.DataType) -> pa.DataType:
     return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(type_, type_)
 
 
+def _holds_bytes(type_: pa.DataType) -> bool:
+    inner = [type_.field(at).type for at in range(type_.num_fields)]
+    return any(map(_holds_bytes, inner)) if inner else "binary" in str(type_)
+
+
 def _common_field(name: str, fields: Mapping[Path, pa.Field]) -> pa.Field:
     typed = {path: field for path, field in fields.items() if field.type != pa.null()}
     if not typed:
@@ -42,7 +47,7 @@ def _common_field(name: str, fields: Mapping[Path, pa.Field]) -> pa.Field:
         is_csv = all(field.metadata == CSV_FIELD for field in typed.values())
         return pa.field(name, type_, metadata=CSV_FIELD if is_csv else None)
     for path, field in typed.items():
-        if "binary" in str(field.type):
+        if _holds_bytes(field.type):
             raise UserError(
                 f"column {name!r} is {field.type} in {path}. No type holds that and the other files' values for "
                 "`load_dataset`. Rename the column in one source, or publish the sources as different subsets."
@@ -52,8 +57,9 @@ def _common_field(name: str, fields: Mapping[Path, pa.Field]) -> pa.Field:
 
 def _common_type(name: str, fields: Mapping[Path, pa.Field]) -> pa.DataType | None:
     types = {_plain(field.type) for field in fields.values()}
-    # Arrow would give each struct the keys of all the others, and join text with bytes.
-    if len(types) > 1 and (any(each.num_fields for each in types) or len({"binary" in str(t) for t in types}) > 1):
+    # Arrow would give each struct the keys of all the others, join text with bytes, and round decimals to floats.
+    kinds = {(_holds_bytes(each), pa.types.is_decimal(each)) for each in types}
+    if len(types) > 1 and (len(kinds) > 1 or any(each.num_fields for each in types)):
         return None
     with suppress(pa.ArrowException, ValueError, TypeError):
         schemas = [pa.schema([(name, each)]) for each in sorted(types, key=str)]
