@@ -1,5 +1,6 @@
 """The devices of one node, and the Fabric of a process on one of them."""
 
+import ctypes
 import logging
 import os
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from tokenmill.progress import log
 # The default size of a pass.
 _TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 8192}
 _MEETING = ("NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
+# From malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def node_rank(execution: Execution) -> int:
@@ -81,6 +84,8 @@ class Devices:
     def fabric(self) -> Fabric:
         """Set this process up, and join the others."""
         torch.set_num_threads(self.threads)
+        if self.kind == "cpu":
+            _keep_freed_memory()
         if self.kind == "cuda" and self.execution.deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True)
@@ -106,6 +111,13 @@ class Devices:
             return DDPStrategy(gradient_as_bucket_view=True, init_sync=False)
         # This is Fabric's way to FSDP2. Its FSDPStrategy is the first FSDP, which refuses CPUs.
         return ModelParallelStrategy(_shard, data_parallel_size=self.execution.processes, tensor_parallel_size=1)
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each large tensor back to the kernel, and fault it in again: a tenth of a small model's step."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def _shard(learner: Any, meshes: Any) -> Any:
