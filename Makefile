@@ -2,7 +2,7 @@ PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin
 
-.PHONY: demo setup test lint
+.PHONY: demo setup test test-slurm lint
 
 demo: setup
 	$(BIN)/snakemake --cores $(CORES) --quiet rules host progress
@@ -24,7 +24,15 @@ setup: .venv/.installed
 test: .venv/.installed-iree
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
+# As root, on Debian.
+test-slurm: setup
+	@for program in munged slurmctld slurmd sbatch ss; do PATH=$$PATH:/usr/sbin command -v $$program >/dev/null || { \
+		apt-get update -q && DEBIAN_FRONTEND=noninteractive \
+		apt-get install -qy --no-install-recommends munge slurmctld slurmd slurm-client iproute2; exit; }; done
+	$(BIN)/pytest -m slurm tests/slurm
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/snakefmt --check Snakefile rules
 	$(BIN)/mypy

@@ -1,7 +1,5 @@
-"""tokenmill: raw text to a language model.
-
-Reads config.yaml from the working directory, unless --configfile is given.
-"""
+# tokenmill: raw text to a language model.
+# Reads config.yaml from the working directory, unless --configfile is given.
 
 from tokenmill import layout
 from tokenmill.workflow.mill import Mill
@@ -16,28 +14,43 @@ wildcard_constraints:
 
 rule all:
     default_target: True
-    input: mill.target("all")
+    input:
+        mill.target("all"),
+
 
 rule fetch:
-    input: mill.target("fetch")
+    input:
+        mill.target("fetch"),
+
 
 rule score:
-    input: mill.target("score")
+    input:
+        mill.target("score"),
+
 
 rule keep:
-    input: mill.target("keep")
+    input:
+        mill.target("keep"),
+
 
 rule pack:
-    input: mill.target("pack")
+    input:
+        mill.target("pack"),
+
 
 rule train:
-    input: mill.target("train")
+    input:
+        mill.target("train"),
+
 
 rule export:
-    input: mill.target("export")
+    input:
+        mill.target("export"),
+
 
 rule publish:
-    input: mill.target("publish")
+    input:
+        mill.target("publish"),
 
 
 include: "rules/plan.smk"
@@ -53,9 +66,3 @@ include: "rules/convert.smk"
 include: "rules/train.smk"
 include: "rules/export.smk"
 include: "rules/publish.smk"
-
-onstart:
-    mill.start()
-
-onerror:
-    mill.repeat_errors()

@@ -8,11 +8,14 @@ rule train_classifier:
         "logs/classifier/{classifier}/{key}.log",
     conda:
         "../envs/tokenmill.yaml"
-    threads: 16
+    threads: mill.threads("classifier", locally=16)
+    resources:
+        **mill.resources("classifier"),
     params:
+        scripts=mill.scripts,
         job=mill.job("classifier"),
     shell:
-        "{mill.scripts}/classifier.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/classifier.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"
 
 
 rule copy_classifier:
@@ -27,6 +30,7 @@ rule copy_classifier:
     conda:
         "../envs/tokenmill.yaml"
     params:
+        scripts=mill.scripts,
         job=mill.job("copy"),
     shell:
-        "{mill.scripts}/copy_classifier.py --job {params.job:q} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/copy_classifier.py --job {params.job:q} 2>&1 | tee {log:q} >&2"

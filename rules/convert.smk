@@ -8,8 +8,11 @@ rule convert_model:
         "logs/convert/{key}.log",
     conda:
         "../envs/tokenmill.yaml"
-    threads: 4
+    threads: mill.threads("converted", locally=4)
+    resources:
+        **mill.resources("converted"),
     params:
+        scripts=mill.scripts,
         job=mill.job("converted"),
     shell:
-        "{mill.scripts}/convert.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/convert.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"

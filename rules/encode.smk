@@ -11,8 +11,8 @@ rule prepare_encoding:
         "../envs/tokenmill.yaml"
     threads: 2
     params:
+        scripts=mill.scripts,
         job=mill.job("encoding"),
-        documents=mill.documents,
+        documents=mill.untracked("documents"),
     shell:
-        "{mill.scripts}/encode.py --job {params.job:q} --threads {threads}"
-        " --documents {params.documents:q} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/encode.py --job {params.job:q} --threads {threads} --documents {params.documents:q} 2>&1 | tee {log:q} >&2"

@@ -8,8 +8,11 @@ rule export_model:
         "logs/export/{model}.log",
     conda:
         "../envs/tokenmill.yaml"
-    threads: 4
+    threads: mill.threads("export", locally=4)
+    resources:
+        **mill.resources("export"),
     params:
+        scripts=mill.scripts,
         job=mill.job("export"),
     shell:
-        "{mill.scripts}/export.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/export.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"

@@ -8,9 +8,10 @@ rule fetch_model:
     conda:
         "../envs/tokenmill.yaml"
     params:
+        scripts=mill.scripts,
         job=mill.job("fetch"),
     shell:
-        "{mill.scripts}/fetch.py --job {params.job:q} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/fetch.py --job {params.job:q} 2>&1 | tee {log:q} >&2"
 
 
 rule fetch_data:
@@ -23,8 +24,8 @@ rule fetch_data:
     conda:
         "../envs/tokenmill.yaml"
     params:
+        scripts=mill.scripts,
         job=mill.job("fetch_data"),
-        commit=mill.commit,
+        commit=mill.untracked("commit"),
     shell:
-        "{mill.scripts}/fetch_data.py --job {params.job:q}"
-        " --commit {params.commit:q} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/fetch_data.py --job {params.job:q} --commit {params.commit:q} 2>&1 | tee {log:q} >&2"

@@ -8,10 +8,13 @@ rule find_top:
         "logs/top/{dataset}/{source}.log",
     conda:
         "../envs/tokenmill.yaml"
+    resources:
+        **mill.resources("top"),
     params:
+        scripts=mill.scripts,
         job=mill.job("top"),
     shell:
-        "{mill.scripts}/top.py --job {params.job:q} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/top.py --job {params.job:q} 2>&1 | tee {log:q} >&2"
 
 
 rule keep_shard:
@@ -24,10 +27,13 @@ rule keep_shard:
         "logs/keep/{dataset}/{source}/{shard}.log",
     conda:
         "../envs/tokenmill.yaml"
+    resources:
+        **mill.resources("keep"),
     params:
+        scripts=mill.scripts,
         job=mill.job("keep"),
     shell:
-        "{mill.scripts}/keep.py --job {params.job:q} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/keep.py --job {params.job:q} 2>&1 | tee {log:q} >&2"
 
 
 rule count_kept:
@@ -40,7 +46,10 @@ rule count_kept:
         "logs/count/{dataset}.log",
     conda:
         "../envs/tokenmill.yaml"
+    resources:
+        **mill.resources("count"),
     params:
+        scripts=mill.scripts,
         job=mill.job("count"),
     shell:
-        "{mill.scripts}/count.py --job {params.job:q} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/count.py --job {params.job:q} 2>&1 | tee {log:q} >&2"

@@ -8,11 +8,14 @@ rule pack_shard:
         "logs/pack/{dataset}/{source}/{shard}.log",
     conda:
         "../envs/tokenmill.yaml"
-    threads: mill.pack_threads
+    threads: mill.threads("pack")
+    resources:
+        **mill.resources("pack"),
     params:
+        scripts=mill.scripts,
         job=mill.job("pack"),
     shell:
-        "{mill.scripts}/pack.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/pack.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"
 
 
 rule index_dataset:
@@ -27,9 +30,11 @@ rule index_dataset:
         "logs/index/{dataset}.log",
     conda:
         "../envs/tokenmill.yaml"
+    resources:
+        **mill.resources("index"),
     params:
+        scripts=mill.scripts,
         job=mill.job("index"),
-        made_from=mill.made_from,
+        made_from=mill.untracked("made_from"),
     shell:
-        "{mill.scripts}/index.py --job {params.job:q}"
-        " --made-from {params.made_from:q} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/index.py --job {params.job:q} --made-from {params.made_from:q} 2>&1 | tee {log:q} >&2"

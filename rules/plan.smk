@@ -8,6 +8,7 @@ rule retire:
     conda:
         "../envs/tokenmill.yaml"
     params:
-        job=mill.retire_job,
+        scripts=mill.scripts,
+        job=mill.job("retire"),
     shell:
-        "{mill.scripts}/retire.py --job {params.job:q} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/retire.py --job {params.job:q} 2>&1 | tee {log:q} >&2"

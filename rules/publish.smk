@@ -13,6 +13,7 @@ rule publish_repo:
         "../envs/tokenmill.yaml"
     threads: 4
     params:
+        scripts=mill.scripts,
         job=mill.job("publish"),
     shell:
-        "{mill.scripts}/publish.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/publish.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"

@@ -8,7 +8,10 @@ rule split:
         "logs/split/{source}/{file}.log",
     conda:
         "../envs/tokenmill.yaml"
+    resources:
+        **mill.resources("split"),
     params:
+        scripts=mill.scripts,
         job=mill.job("split"),
     shell:
-        "{mill.scripts}/split.py --job {params.job:q} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/split.py --job {params.job:q} 2>&1 | tee {log:q} >&2"

@@ -8,11 +8,11 @@ rule draw_sample:
     conda:
         "../envs/tokenmill.yaml"
     params:
+        scripts=mill.scripts,
         job=mill.job("sample"),
-        pages=mill.pages,
+        pages=mill.untracked("pages"),
     shell:
-        "{mill.scripts}/sample.py --job {params.job:q}"
-        " --pages {params.pages:q} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/sample.py --job {params.job:q} --pages {params.pages:q} 2>&1 | tee {log:q} >&2"
 
 
 rule prepare_classifier:
@@ -25,11 +25,14 @@ rule prepare_classifier:
         "logs/prepare/{classifier}/{key}.log",
     conda:
         "../envs/tokenmill.yaml"
-    threads: 8
+    threads: mill.threads("prepare", locally=8)
+    resources:
+        **mill.resources("prepare"),
     params:
+        scripts=mill.scripts,
         job=mill.job("prepare"),
     shell:
-        "{mill.scripts}/prepare.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/prepare.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"
 
 
 rule score_shard:
@@ -42,8 +45,11 @@ rule score_shard:
         "logs/score/{source}/{classifier}/{shard}.log",
     conda:
         "../envs/tokenmill.yaml"
-    threads: mill.score_threads
+    threads: mill.threads("score")
+    resources:
+        **mill.resources("score"),
     params:
+        scripts=mill.scripts,
         job=mill.job("score"),
     shell:
-        "{mill.scripts}/score.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/score.py --job {params.job:q} --threads {threads} 2>&1 | tee {log:q} >&2"

@@ -8,11 +8,11 @@ rule draw_screen_sample:
     conda:
         "../envs/tokenmill.yaml"
     params:
+        scripts=mill.scripts,
         job=mill.job("screen_sample"),
-        pages=mill.source,
+        pages=mill.untracked("source"),
     shell:
-        "{mill.scripts}/screen_sample.py --job {params.job:q}"
-        " --pages {params.pages:q} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/screen_sample.py --job {params.job:q} --pages {params.pages:q} 2>&1 | tee {log:q} >&2"
 
 
 rule fit_screen:
@@ -25,13 +25,15 @@ rule fit_screen:
         "logs/screen/{source}/{classifier}/screen-{key}.log",
     conda:
         "../envs/tokenmill.yaml"
-    threads: 16
+    threads: mill.threads("screen", locally=16)
+    resources:
+        **mill.resources("screen"),
     params:
+        scripts=mill.scripts,
         job=mill.job("screen"),
-        top=mill.top_of_all,
+        top=mill.untracked("top_of_all"),
     shell:
-        "{mill.scripts}/screen.py --job {params.job:q} --threads {threads}"
-        " --top {params.top} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/screen.py --job {params.job:q} --threads {threads} --top {params.top} 2>&1 | tee {log:q} >&2"
 
 
 rule audit_screen:
@@ -44,7 +46,10 @@ rule audit_screen:
         "logs/screen/{source}/{classifier}/audit.log",
     conda:
         "../envs/tokenmill.yaml"
+    resources:
+        **mill.resources("audit"),
     params:
+        scripts=mill.scripts,
         job=mill.job("audit"),
     shell:
-        "{mill.scripts}/audit.py --job {params.job:q} 2>&1 | tee {log:q} >&2"
+        "{params.scripts}/audit.py --job {params.job:q} 2>&1 | tee {log:q} >&2"

@@ -8,11 +8,14 @@ rule train_model:
         "logs/train/{model}.log",
     conda:
         "../envs/tokenmill.yaml"
-    threads: mill.train_threads
+    threads: mill.threads("train")
+    resources:
+        **mill.resources("train"),
     params:
+        scripts=mill.scripts,
         job=mill.job("train"),
-        execution=mill.execution,
+        execution=mill.untracked("execution"),
+        launcher=mill.launcher,
     shell:
         # A signal to stop must find the trainer itself, and leave it a log to write to while it saves.
-        "exec env {mill.scripts}/train.py --job {params.job:q} --threads {threads} --execution {params.execution:q}"
-        " > >(trap '' TERM USR1 INT; tee -a {log:q} >&2) 2>&1"
+        "exec {params.launcher} {params.scripts}/train.py --job {params.job:q} --threads {threads} --execution {params.execution:q} > >(trap '' TERM USR1 INT; tee -a {log:q} >&2) 2>&1"

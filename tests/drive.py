@@ -43,7 +43,6 @@ from tokenmill.train.loop import train_model
 from tokenmill.workflow.plan import make_plan
 from tokenmill.workflow.source import plan_source
 from tokenmill.workflow.steps import Steps
-from tokenmill.workflow.targets import Targets
 
 
 def shards_of(path, shard_size=10**9):
@@ -69,15 +68,7 @@ def read_documents(path, **source):
 def plan(config):
     """Return a config's steps, with all of them made, upstream first."""
     steps = Steps(make_plan(validate(config), "config.yaml"))
-    for classifier in steps.plan.labels:
-        steps.copy(classifier)
-    for source in steps.sources.values():
-        for classifier in source.score_with:
-            for shard in steps.positions[source.name]:
-                steps.score(source.name, classifier, shard)
-    Targets(steps).all()
-    for model in steps.plan.exported:
-        steps.export(model)
+    steps.make_all()
     for kind, repo in steps.plan.repos:
         steps.publish(kind, repo)
     return steps

@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import cast
 
 from tokenmill import __version__, layout
@@ -16,10 +17,23 @@ from tokenmill.progress import show_on_console
 _TOP_P = 0.95
 
 
+def _init(arguments: argparse.Namespace) -> None:
+    from tokenmill.workflow.project import init
+
+    print(init(arguments.folder))
+
+
 def _inspect(arguments: argparse.Namespace) -> None:
+    show_on_console("inspect")
+    if (file := Path(arguments.what)).suffix in (".yaml", ".yml") or (file.suffix == ".json" and file.is_file()):
+        from tokenmill.workflow.status import inspect_config
+
+        if arguments.block is not None or arguments.split or arguments.trust_remote_code:
+            raise UserError("only --json has a use with a config.")
+        return print(inspect_config(file, arguments.json))
+
     from tokenmill.inspect.command import inspect
 
-    show_on_console("inspect")
     print(inspect(arguments.what, arguments.block, arguments.split, arguments.trust_remote_code, arguments.json))
 
 
@@ -165,7 +179,7 @@ def _add_export(export: argparse.ArgumentParser) -> None:
 
 def _add_inspect(inspect: argparse.ArgumentParser) -> None:
     add = inspect.add_argument
-    add("what", metavar="DATASET|MODEL", help="the name or folder of either, or a model's Hub id")
+    add("what", metavar="CONFIG|DATASET|MODEL", help="a config file, a name, a folder or a model's Hub id")
     add("--block", type=int, metavar="N", help="decode this block of a dataset, counted from 0; -1 is the last")
     add("--split", choices=layout.SPLITS, help="the block's split (default: train)")
     add("--trust-remote-code", action="store_true", help="run a model's own Python files")
@@ -174,9 +188,21 @@ def _add_inspect(inspect: argparse.ArgumentParser) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="tokenmill", description="Tools beside the tokenmill workflow.")
+    if (given := list(sys.argv[1:] if argv is None else argv))[:1] == ["run"]:
+        from tokenmill.workflow.project import run
+
+        with plain_errors():
+            run(given[1:])
+    parser = argparse.ArgumentParser(prog="tokenmill", description="From raw text to a published language model.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    summary = "start a project: a config, sample data and a SLURM profile"
+    init = commands.add_parser("init", help=summary, description=summary)
+    init.add_argument("folder", metavar="DIR")
+    init.set_defaults(run=_init)
+
+    commands.add_parser("run", help="run the workflow here; all arguments go to Snakemake")
 
     summary = "score texts with a classifier"
     _add_classify(commands.add_parser("classify", help=summary, description=summary))
@@ -187,7 +213,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     summary = "write a checkpoint as a transformers folder, or upload it"
     _add_export(commands.add_parser("export", help=summary, description=summary))
 
-    summary = "show a dataset's accounts or one of its blocks, or what a model is"
+    summary = "show what is left of a config, a dataset's accounts or one of its blocks, or what a model is"
     _add_inspect(commands.add_parser("inspect", help=summary, description=summary))
 
     # A sub-command leaves over the texts that follow an option.

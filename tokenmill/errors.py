@@ -10,6 +10,8 @@ PREFIX = "Error: "
 class UserError(Exception):
     """Shown without a traceback, so the message must name the file, row or key, the cause and the remedy."""
 
+    status = 1
+
 
 def suggest(name: str, valid: Iterable[str]) -> str:
     """Return a sentence with the valid name nearest to `name`, or with all of them when none is near."""

@@ -18,6 +18,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from tokenmill import timing
 from tokenmill.errors import PREFIX, UserError
 from tokenmill.progress import show_on_console
 from tokenmill.stored import canonical, digest
@@ -65,7 +66,10 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
-        sys.exit(f"{PREFIX}{error}")
+        if (status := getattr(error, "status", 1)) == 1:
+            sys.exit(f"{PREFIX}{error}")
+        print(f"{PREFIX}{error}", file=sys.stderr)
+        sys.exit(status)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
 
@@ -94,3 +98,4 @@ def command_line(kind: type[J], **options: str) -> Iterator[tuple[J, argparse.Na
         if job.version != kind.model_fields["version"].default:
             raise UserError("tokenmill was upgraded after this job was planned. Run Snakemake again.")
         yield job, arguments
+        timing.record(job.digest)

@@ -7,12 +7,16 @@ from pathlib import Path
 
 LOCK = Path("tokenmill.lock")
 LOGS = Path("logs")
+TIMES = LOGS / "times"
+SLURM_LOGS = LOGS / "slurm"
 RESULTS = Path("results")
 
 # Safe to delete between runs, except that `retired` may hold results worth keeping.
 STATE = Path(".tokenmill")
 PLANS = STATE / "plans"
 SCANS = STATE / "scans.json"
+RUNS = STATE / "runs"
+LIBRARY = STATE / "library"
 HELD_LOCKS = STATE / "locks"
 RETIRED = STATE / "retired"
 RETIRED_FLAG = str(STATE / "retire.done")

@@ -31,7 +31,7 @@ def node_rank(execution: Execution) -> int:
     if not all(os.environ.get(name) for name in _MEETING):
         raise UserError(
             f"`nodes` is {execution.nodes}, so this job must be started once on each node, with {', '.join(_MEETING)} "
-            "set. To train on this machine alone, set `nodes: 1`: that restarts nothing."
+            "set, as `--profile slurm` does. To train on this machine alone, set `nodes: 1`: that restarts nothing."
         )
     if (rank := os.environ["NODE_RANK"]) not in map(str, range(execution.nodes)):
         raise UserError(f"NODE_RANK is {rank!r}, but with {execution.nodes} nodes it is 0 to {execution.nodes - 1}.")

@@ -32,6 +32,7 @@ from tokenmill.train.model import random_weight
 from tokenmill.train.run import Run
 from tokenmill.train.speed import Speed, peak_flops
 from tokenmill.train.step import Trainer
+from tokenmill.train.stopping import Stopped
 
 # Without `checkpoint_every`.
 SECONDS_BETWEEN_POINTS = 900
@@ -202,7 +203,8 @@ class _Loop:
         kept = (
             f"It is saved in {self._point}, and the same command goes on from there" if self._point else "None is lost"
         )
-        raise UserError(
+        # A job that gets nowhere in its time must not be queued for ever.
+        raise (Stopped if self._step > self._resumed_at else UserError)(
             f"training of {self._run.job.model} was told to stop, after step {self._step:,} of {self._run.steps:,}. "
             f"{kept}."
         )

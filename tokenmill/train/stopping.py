@@ -5,7 +5,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from tokenmill.errors import UserError
+
 SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+# The exit status of a run that got further, saved, and can go on. It is EX_TEMPFAIL.
+SAVED_AND_STOPPED = 75
+
+
+class Stopped(UserError):
+    status = SAVED_AND_STOPPED
 
 
 @contextmanager

@@ -1,170 +1,217 @@
 """The one object that rules use, in the shapes that Snakemake wants."""
 
 import inspect
-import json
 import os
 import shlex
 import sys
 import time
 from collections.abc import Callable, Mapping
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from snakemake.io import IOFile
 
 import tokenmill
-from tokenmill import gpus, layout
-from tokenmill.config.load import load
-from tokenmill.errors import PREFIX, UserError
+from tokenmill import layout
+from tokenmill.config.load import DEFAULT_FILE, load, validate
+from tokenmill.errors import UserError
 from tokenmill.job import plain_errors
-from tokenmill.plan.retire import move_out
 from tokenmill.progress import show_on_console
-from tokenmill.stored import copy_folder
-from tokenmill.workflow import locks
+from tokenmill.stored import digest, new_file
+from tokenmill.workflow import hooks, locks, submitted
+from tokenmill.workflow.answers import LocalThreads, Untracked
+from tokenmill.workflow.cluster import Cluster, fixed_resources
+from tokenmill.workflow.needs import Need, Needs
 from tokenmill.workflow.plan import make_plan
 from tokenmill.workflow.receipts import is_current
-from tokenmill.workflow.step import Step, named
+from tokenmill.workflow.step import Step
 from tokenmill.workflow.steps import Steps
 from tokenmill.workflow.targets import Targets
 
 Wildcards = Mapping[str, str]
 
 
+@cache
+def _arguments(function: Callable[..., object]) -> list[str]:
+    return list(inspect.signature(function).parameters)[1:]
+
+
+def _call(owner: object, method: str, wildcards: Wildcards) -> Any:
+    function = getattr(type(owner), method)
+    return function(owner, *(wildcards[name] for name in _arguments(function)))
+
+
 class Mill:
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         show_on_console("plan")
-        with plain_errors():
-            self.steps = Steps(make_plan(*load(workflow.overwrite_configfiles or [], config)))
-        self.targets = Targets(self.steps)
-        self._workflow = workflow
-        self._started = time.time()
+        self._workflow, self._started, self._hooked = workflow, time.time(), False
+        self._answers: dict[str, object] = {}
+        in_a_job = workflow.remote_exec or (not workflow.is_main_process and submitted.VARIABLE in os.environ)
+        self._submitted = submitted.Submitted() if in_a_job else None
+        if not in_a_job:
+            with plain_errors():
+                self._plan(config)
         if workflow.is_main_process:
             locks.release_those_of_dead_runs()
-        under_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
-        # By its path, so that `.venv/bin/snakemake` works without activating the environment.
-        python = "python" if under_conda else shlex.quote(sys.executable)
+        self._scripts = self._command_prefix()
+
+    def _plan(self, config: Mapping[str, Any]) -> None:
+        files = self._workflow.overwrite_configfiles or []
+        if self._workflow.modifier.is_main_snakefile():
+            self._configs = submitted.hashes_of(files or [DEFAULT_FILE])
+            self.steps = Steps(make_plan(*load(files, config)))
+        elif self._workflow.modifier.path_modifier.replace_prefix(layout.MODEL, "output") != layout.MODEL:
+            raise UserError("as a module, tokenmill takes no `prefix` or `replace_prefix`: its jobs know their paths.")
+        else:
+            self._configs, origin = (
+                submitted.hashes_of(list(map(Path, self._workflow.configfiles))),
+                "the module's config",
+            )
+            self.steps = Steps(make_plan(validate(config, origin), origin))
+        self.targets, self._untracked = Targets(self.steps), Untracked(self.steps)
+        self._threads = LocalThreads(self.steps, self._workflow.resource_settings.cores or 1)
+        defaults = self._workflow.resource_settings._parsed_default_resources
+        self._cluster = Cluster.of({name: each.raw for name, each in defaults.items()})
+        self._needs = Needs(self.steps, self._cluster.has_gpus)
+
+    def _command_prefix(self) -> str:
         # A job must run the same code that planned it, whichever copy is installed.
-        library = shlex.quote(str(Path(tokenmill.__file__).parent.parent))
-        scripts = shlex.quote(str(Path(workflow.current_basedir.get_path_or_uri(secret_free=True)) / "scripts"))
-        self.scripts = f"PYTHONPATH={library}${{PYTHONPATH:+:$PYTHONPATH}} {python} {scripts}"
+        package = Path(tokenmill.__file__).parent
+        # By its path, so that `.venv/bin/snakemake` works without activating the environment.
+        python, library = shlex.quote(sys.executable), package.parent
+        if any(method.name == "CONDA" for method in self._workflow.deployment_settings.deployment_method):
+            # The folder around an installed package would hide all of the environment's own.
+            python, library = "python", (layout.LIBRARY / digest(str(package))[:12]).absolute()
+            if not (library / package.name).exists():
+                with new_file(library / package.name) as link:
+                    link.symlink_to(package)
+        scripts = Path(self._workflow.current_basedir.get_path_or_uri(secret_free=True)) / "scripts"
+        return (
+            f"PYTHONPATH={shlex.quote(str(library))}${{PYTHONPATH:+:$PYTHONPATH}} {python} {shlex.quote(str(scripts))}"
+        )
 
-    def _rerun_incomplete(self) -> None:
-        """Nothing is lost by it: outputs appear whole or not at all. The settings exist only once the DAG is begun."""
-        if self._workflow.dag_settings:
-            self._workflow.dag_settings.force_incomplete = True
+    @cached_property
+    def _on_cluster(self) -> bool:
+        """It is known only once the Snakefile has been parsed."""
+        return bool(self._workflow.executor_plugin and self._workflow.non_local_exec)
 
-    def _step(self, stage: str) -> Callable[[Wildcards], Step]:
-        method = getattr(self.steps, stage)
-        names = list(inspect.signature(method).parameters)
+    def _answer(self, name: str, wildcards: Wildcards, work_out: Callable[[], Any]) -> Any:
+        with plain_errors():
+            if self._submitted:
+                return self._submitted.answer(name, wildcards)
+            answer = work_out()
+        if self._on_cluster:
+            self._answers[submitted.question(name, wildcards)] = answer
+        return answer
 
-        def step(wildcards: Wildcards) -> Step:
-            with plain_errors():
-                found = method(*(wildcards[name] for name in names))
-                if "key" in wildcards.keys() and wildcards["key"] != found.job.key:  # noqa: SIM118 (not a real mapping)
-                    raise UserError(
-                        f"this config makes {found.outputs[0]}, and nothing with the key {wildcards['key']}."
-                    )
-                return found
-
+    def _step(self, stage: str, wildcards: Wildcards) -> Step:
+        step: Step = _call(self.steps, stage, wildcards)
+        if "key" in wildcards.keys() and wildcards["key"] != step.job.key:  # noqa: SIM118 (not a real mapping)
+            raise UserError(f"this config makes {step.outputs[0]}, and nothing with the key {wildcards['key']}.")
         return step
 
     def inputs(self, stage: str) -> Callable[[Wildcards], list[str]]:
         """Source files are no inputs: Snakemake would go by their dates, while the param goes by their content."""
-        step = self._step(stage)
 
         def inputs(wildcards: Wildcards) -> list[str]:
-            self._rerun_incomplete()
-            self._redo_if_unknown_and_stale(found := step(wildcards))
-            return found.inputs
+            self._redo_if_unknown_and_stale(step := self._step(stage, wildcards))
+            return step.inputs
 
-        return inputs
+        return lambda wildcards: self._answer(f"{stage} inputs", wildcards, partial(inputs, wildcards))
 
     def _redo_if_unknown_and_stale(self, step: Step) -> None:
         """Snakemake trusts any output that it has no record of, as after results/ was copied without .snakemake/."""
+        self._hook()
         if not step.receipt or not os.path.exists(step.outputs[0]):
             return
         if self._workflow.persistence.metadata(IOFile(step.outputs[0])) is None and not is_current(step):
             self._workflow.dag.forcefiles.add(step.outputs[0])
 
     def job(self, stage: str) -> Callable[[Wildcards], str]:
-        step = self._step(stage)
-        return lambda wildcards: step(wildcards).job.param
+        def param(wildcards: Wildcards) -> str:
+            self._hook()
+            return (self.targets.retire_job() if stage == "retire" else self._step(stage, wildcards).job).param
+
+        return lambda wildcards: self._answer(f"{stage} job", wildcards, partial(param, wildcards))
+
+    def untracked(self, name: str) -> Callable[..., str]:
+        """Snakemake does not track a param whose function takes `output`."""
+        return lambda wildcards, output: self._answer(name, wildcards, lambda: _call(self._untracked, name, wildcards))
+
+    def scripts(self, wildcards: Wildcards, output: object) -> str:
+        """How a script is started. Were it tracked, a new environment would redo everything."""
+        return self._scripts
 
     def target(self, name: str) -> Callable[[Wildcards], list[str]]:
         def files(wildcards: Wildcards) -> list[str]:
-            self._rerun_incomplete()
-            with plain_errors():
-                return getattr(self.targets, name)()
+            self._hook()
+            return getattr(self.targets, name)()
 
-        return files
+        return lambda wildcards: self._answer(f"target {name}", wildcards, partial(files, wildcards))
 
-    def pack_threads(self, wildcards: Wildcards) -> int:
-        """Half of a pack job is Python, so cores are better spent on other shards for as long as there are any."""
-        shards = sum(len(self.steps.shards[source]) for source in self.steps.plan.selections[wildcards["dataset"]])
-        return max(1, min(8, (self._workflow.resource_settings.cores or 1) // shards))
+    def _need(self, stage: str, wildcards: Wildcards) -> Need:
+        return _call(self._needs, stage, wildcards)
 
-    def score_threads(self, wildcards: Wildcards) -> int:
-        """On a GPU the threads tokenize, and two jobs take turns on each: one starts up while the other computes."""
-        with plain_errors():
-            shards = len(named(self.steps.shards, wildcards["source"], "source"))
-            classifier = named(self.steps.classifiers, wildcards["classifier"], "classifier")
-        cores, devices = self._workflow.resource_settings.cores or 1, 0 if classifier.needs_cpu else gpus.count()
-        return min(16, max(1, cores // min(shards, 2 * devices)) if devices else max(4, cores // shards))
+    def threads(self, stage: str, locally: int | None = None) -> Callable[[Wildcards], int]:
+        def threads(wildcards: Wildcards) -> int:
+            if self._on_cluster:
+                return self._need(stage, wildcards).threads
+            return locally or _call(self._threads, stage, wildcards)
 
-    def retire_job(self, wildcards: Wildcards) -> str:
-        return self.targets.retire_job().param
+        return lambda wildcards: self._answer(f"{stage} threads", wildcards, partial(threads, wildcards))
 
-    # Snakemake does not track a param whose function takes `output`. These must not redo anything.
+    def resources(self, stage: str) -> dict[str, object]:
+        """Without `--jobs` there is no cluster, and working them out would only slow a dry run."""
+        if not self._submitted and self._workflow.resource_settings.nodes is None:
+            return {}
 
-    def pages(self, wildcards: Wildcards, output: object) -> str:
-        with plain_errors():
-            return self.steps.pages_for(wildcards["classifier"]).model_dump_json(exclude_none=True)
+        def resource(name: str, wildcards: Wildcards, attempt: int) -> object:
+            def work_out() -> object:
+                return self._cluster.resources(stage, self._need(stage, wildcards), attempt)[name]
 
-    def source(self, wildcards: Wildcards, output: object) -> str:
-        with plain_errors():
-            return self.steps.sample_of(wildcards["source"]).model_dump_json(exclude_none=True)
+            return self._answer(f"{stage} {name}", wildcards, work_out)
 
-    def top_of_all(self, wildcards: Wildcards, output: object) -> str:
-        return str(self.steps.top_of_all(wildcards["source"], wildcards["classifier"]))
+        def function(name: str) -> Callable[..., object]:
+            return lambda wildcards, attempt: resource(name, wildcards, attempt)
 
-    def documents(self, wildcards: Wildcards, output: object) -> str:
-        with plain_errors():
-            samples = self.steps.documents_for(wildcards["dataset"])
-        return json.dumps({source: sample.model_dump(exclude_none=True) for source, sample in samples.items()})
+        names = Cluster.of({}).resources(stage, Need(), 1)
+        return {**{name: function(name) for name in names}, **fixed_resources(stage)}
 
-    def made_from(self, wildcards: Wildcards, output: object) -> str:
-        """It names Hub commits, and a new commit with the same files is no change."""
-        with plain_errors():
-            return self.steps.made_from(wildcards["dataset"]).model_dump_json(exclude_defaults=True)
+    def launcher(self, wildcards: Wildcards, output: object, threads: int) -> str:
+        """What a training command starts with."""
+        nodes = self._answer("nodes", wildcards, lambda: self._need("train", wildcards).nodes)
+        in_slurm = self._submitted and "SLURM_JOB_ID" in os.environ
+        return f"env {self._scripts}/on_nodes.py {nodes} {threads} env" if in_slurm else "env"
 
-    def commit(self, wildcards: Wildcards, output: object) -> str:
-        return str(self.steps.hub_files[self._step("fetch_data")(wildcards).outputs[0]][1])
+    def _hook(self) -> None:
+        """Snakemake ignores a module's handlers. So ours are put before the Snakefile's, once all are parsed."""
+        if self._hooked or not self._workflow.dag_settings:
+            return
+        self._hooked = True
+        # Nothing is lost by it: outputs appear whole or not at all.
+        self._workflow.dag_settings.force_incomplete = True
 
-    def execution(self, wildcards: Wildcards, output: object) -> str:
-        return self.steps.models[wildcards["model"]].given.train.execution.model_dump_json(exclude_defaults=True)
+        def put_first(name: str, ours: Callable[[], None]) -> None:
+            theirs = getattr(self._workflow, name)
 
-    def train_threads(self, wildcards: Wildcards) -> int:
-        with plain_errors():
-            return max(16, 2 * named(self.steps.models, wildcards["model"], "model").given.train.devices)
+            def both(log: object) -> None:
+                with plain_errors():
+                    ours()
+                theirs(log)
 
-    def start(self) -> None:
-        """Clear the scored folders before the first new shard lands beside old ones, whatever the targets are."""
-        locks.hold(getattr(self._workflow.persistence, "_lockfile", {}).values())
-        with plain_errors():
-            move_out(self.targets.stale)
-            redone = {str(path) for job in self._workflow.dag.needrun_jobs() for path in job.output}
-            for model in self.steps.models:
-                # Snakemake deletes a checkpoint before it trains the next, which may then fail or be stopped.
-                if str(final := layout.path(layout.CHECKPOINT, model=model)) in redone and final.exists():
-                    copy_folder(final, layout.path(layout.PREVIOUS_CHECKPOINT, model=model))
+            setattr(self._workflow, name, both)
 
-    def repeat_errors(self) -> None:
-        """End a failed run with its causes: Snakemake's own report buries them, and a cluster job has no console."""
-        messages: dict[str, Path] = {}
-        for path in sorted(layout.LOGS.rglob("*.log")):
-            if path.stat().st_mtime >= self._started:
-                _, found, message = f"\n{path.read_text(errors='replace')}".rpartition(f"\n{PREFIX}")
-                if found:
-                    messages.setdefault(message.strip(), path)
-        for message, path in messages.items():
-            print(f"\nWhat stopped the run (from {path}):\n{message}\n", file=sys.stderr)
+        put_first("_onstart", self._start)
+        put_first("_onerror", partial(hooks.repeat_errors, self._started))
+        for name in ("_onsuccess", "_onerror"):
+            put_first(name, partial(submitted.warn_of_edits, self._configs))
+
+    def _start(self) -> None:
+        hooks.start(self._workflow, self.steps, self.targets)
+        if self._on_cluster:
+            for job in self._workflow.dag.jobs:
+                # Snakemake asks only when it needs to know.
+                _ = job.resources, job.params
+                job.reset_params_and_resources()
+            submitted.store(self._answers, self._configs)

@@ -22,7 +22,7 @@ class DatasetSteps(ScoreSteps):
 
     def _selected(self, dataset: str, source: str, shard: str) -> tuple[dict[str, Any], list[Step]]:
         """What a keep job and a pack job have in common: fields, and the steps before them."""
-        selection, planned = self._selection(dataset, source), self._shard(source, shard)
+        selection, planned = self._selection(dataset, source), self.shard(source, shard)
         position = self.positions[source][shard] if selection.top else None
         top = [self.top(dataset, source)] if selection.top else []
         fields = {"selection": selection, "shard": planned.ref, "position": position}

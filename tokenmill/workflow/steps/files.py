@@ -48,7 +48,7 @@ class FileSteps:
             if piece.hub
         }
 
-    def _shard(self, source: str, name: str) -> Shard:
+    def shard(self, source: str, name: str) -> Shard:
         return self.shards[source][named(named(self.positions, source, "source"), name, "shard")]
 
     def _fetched(self, model: ModelRef) -> list[Step]:

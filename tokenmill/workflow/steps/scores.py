@@ -95,7 +95,7 @@ class ScoreSteps(FileSteps):
 
     @remembered
     def score(self, source: str, classifier: str, shard: str) -> Step:
-        planned, (fields, prepared, model) = self._shard(source, shard), self._scoring(source, classifier)
+        planned, (fields, prepared, model) = self.shard(source, shard), self._scoring(source, classifier)
         screen = [self.screen(source, classifier)] if self.classifiers[classifier].screen else []
         job = scoring.ScoreJob(
             screen=screen[0].outputs[0] if screen else None,

@@ -1,0 +1,82 @@
+"""The workflow outside its checkout, and Snakemake's other views of it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.drive import plan, snakemake
+from tests.tiny import PAGES, ROOT
+from tokenmill.errors import UserError
+from tokenmill.workflow.project import init
+from tokenmill.workflow.status import inspect_config
+
+THEIRS = """
+from tokenmill.workflow.project import snakefile
+configfile: "config.yaml"
+module mill:
+    snakefile: str(snakefile())
+    config: config["tokenmill"]
+use rule * from mill as mill_*
+rule theirs:
+    input: "results/packed/data/dataset.json"
+    output: "copy.json"
+    shell: "cp {input} {output}"
+onstart:
+    open("started", "w").close()
+"""
+
+
+def test_an_installed_wheel_starts_a_project_and_runs_it(packing):
+    shutil.copytree(ROOT, "checkout", ignore=shutil.ignore_patterns(".*", "results", "logs", "build", "*.egg-info"))
+    prefix, pip = Path("prefix").absolute(), [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
+    subprocess.run([*pip, "--no-build-isolation", "--ignore-installed", "--prefix", prefix, "./checkout"], check=True)
+    shutil.rmtree("checkout")
+    env = os.environ | {"PYTHONPATH": str(next(prefix.glob("lib/*/site-packages")))}
+    subprocess.run([prefix / "bin/tokenmill", "init", "."], check=True, env=env)
+    assert all(Path(name).read_bytes() == (ROOT / name).read_bytes() for name in ("config.yaml", "slurm/config.yaml"))
+    assert Path("examples/demo/pages.jsonl").exists()
+    Path("config.yaml").write_text(yaml.safe_dump(packing(PAGES[:5])))
+    done = subprocess.run(
+        [prefix / "bin/tokenmill", "run", "--cores", "2", "-p"], env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and f"{prefix}/share/tokenmill/scripts/pack.py" in done.stderr, done.stderr
+
+
+def test_init_overwrites_nothing():
+    Path("config.yaml").write_text("mine")
+    with pytest.raises(UserError, match=r"config\.yaml exists"):
+        init(".")
+    assert os.listdir() == ["config.yaml"]
+
+
+def test_it_works_as_a_module_beside_other_rules_and_handlers(packing):
+    Path("Snakefile").write_text(THEIRS)
+    snakemake("copy.json", "-s", "Snakefile", config={"other": 1, "tokenmill": packing(PAGES[:5])})
+    assert json.loads(Path("copy.json").read_text())["sources"]["web"]["rows"] == 5 and Path("started").exists()
+
+
+def test_one_shard_is_a_target_and_inspect_and_snakemakes_views_show_what_is_left(packing):
+    config = packing(shard_size="40kB")
+    first, *others = plan(config).shards["web"]
+    snakemake(chunk := f"results/packed/data/train/web.{first.ref.name}.bin", config=config)
+    shown = json.loads(inspect_config(Path("config.yaml"), as_json=True))
+    size, packed = os.path.getsize("pages.jsonl"), first.pieces[0].end
+    assert shown["sources"] == [{"name": "web", "files": 1, "shards": len(others) + 1, "bytes": size}]
+    stages = {stage.pop("name"): stage for stage in shown["stages"]}
+    packing = stages["pack data/web"]
+    assert (packing["done"], stages["index data"]["done"], stages["index data"]["seconds_left"]) == (1, 0, None)
+    assert 0 < packing["seconds_spent"] == pytest.approx(packing["seconds_left"] * packed / (size - packed))
+    assert f"{len(others) + 1} jobs are left" in inspect_config(Path("config.yaml"), as_json=False)
+    assert snakemake("--dag").count('label = "pack_shard') == len(others) + 1
+    assert snakemake("--rulegraph").count('label = "pack_shard') == 1
+    assert next(line for line in snakemake("--summary").splitlines() if line.startswith(chunk)).endswith("no update")
+
+
+def test_snakemakes_lint_passes(packing):
+    assert "in good condition" in snakemake("--lint", config=packing(PAGES[:5]))

@@ -1,0 +1,36 @@
+"""What happens as a run starts and ends."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from tokenmill import layout
+from tokenmill.errors import PREFIX
+from tokenmill.plan.retire import move_out
+from tokenmill.stored import copy_folder
+from tokenmill.workflow import locks
+from tokenmill.workflow.steps import Steps
+from tokenmill.workflow.targets import Targets
+
+
+def start(workflow: Any, steps: Steps, targets: Targets) -> None:
+    """Clear the scored folders before the first new shard lands beside old ones, whatever the targets are."""
+    locks.hold(getattr(workflow.persistence, "_lockfile", {}).values())
+    move_out(targets.stale)
+    redone = {str(path) for job in workflow.dag.needrun_jobs() for path in job.output}
+    for model in steps.models:
+        # Snakemake deletes a checkpoint before it trains the next, which may then fail or be stopped.
+        if str(final := layout.path(layout.CHECKPOINT, model=model)) in redone and final.exists():
+            copy_folder(final, layout.path(layout.PREVIOUS_CHECKPOINT, model=model))
+
+
+def repeat_errors(since: float) -> None:
+    """End a failed run with its causes: Snakemake's own report buries them, and a cluster job has no console."""
+    messages: dict[str, Path] = {}
+    for path in sorted(layout.LOGS.rglob("*.log")):
+        if path.stat().st_mtime >= since and layout.SLURM_LOGS not in path.parents:
+            _, found, message = f"\n{path.read_text(errors='replace')}".rpartition(f"\n{PREFIX}")
+            if found:
+                messages.setdefault(message.strip(), path)
+    for message, path in messages.items():
+        print(f"\nWhat stopped the run (from {path}):\n{message}\n", file=sys.stderr)

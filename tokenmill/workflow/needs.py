@@ -1,0 +1,164 @@
+"""What a job asks of a cluster at its first attempt.
+
+The rates are several times slower than any that we measured: a limit that is too long only lengthens the wait in the
+queue, while one that is too short loses the job.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import cast
+
+from tokenmill.config import architecture
+from tokenmill.convert.job import ConvertJob
+from tokenmill.plan.models import LITGPT_WEIGHTS, ModelRef, weight_files
+from tokenmill.plan.pieces import Piece
+from tokenmill.plan.shards import Shard
+from tokenmill.workflow.step import named
+from tokenmill.workflow.steps import Steps
+
+# Python with Snakemake twice over, and then with torch and transformers too.
+_LIGHT_MB, _TORCH_MB = 2000, 3500
+_START_MINUTES = 15
+# Of a model that has yet to be fetched. Once it has been, Snakemake asks again.
+_BERT_BASE_BYTES, _UNKNOWN_PARAMETERS = 440e6, 1e9
+# Bytes of text a second: scored by BERT-base on a GPU and on a core, and read or packed on a core.
+_SCORED_ON_GPU, _SCORED_ON_CORE, _PACKED = 200e3, 500, 300e3
+# Operations a second in training.
+_GPU_FLOPS, _CORE_FLOPS = 50e12, 10e9
+
+
+@dataclass
+class Need:
+    threads: int = 1
+    megabytes: float = _LIGHT_MB
+    # Beyond the start.
+    seconds: float = 0
+    # On each node.
+    gpus: int = 0
+    nodes: int = 1
+
+    @property
+    def minutes(self) -> int:
+        return _START_MINUTES + math.ceil(self.seconds / 60)
+
+
+def _stored(piece: Piece) -> float:
+    return (piece.end - piece.start) / (piece.part[1] if piece.part else 1)
+
+
+def stored_bytes(shards: Iterable[Shard]) -> float:
+    return sum(_stored(piece) for shard in shards for piece in shard.pieces)
+
+
+def text_bytes(shards: Iterable[Shard]) -> float:
+    """Compressed text is taken to be a third of its size."""
+    pieces = (piece for shard in shards for piece in shard.pieces)
+    return sum(_stored(piece) * (3 if piece.compression or piece.format == "parquet" else 1) for piece in pieces)
+
+
+def _weight_bytes(model: ModelRef) -> int | None:
+    if not (folder := Path(model.folder)).is_dir():
+        return None
+    return sum(file.stat().st_size for file in weight_files(folder) or folder.glob(LITGPT_WEIGHTS))
+
+
+class Needs:
+    """A method for each stage that is submitted. Its arguments are among its rule's wildcards."""
+
+    def __init__(self, steps: Steps, has_gpus: bool) -> None:
+        self._steps, self._has_gpus = steps, has_gpus
+        self._source_bytes = cache(lambda source: text_bytes(named(steps.shards, source, "source")))
+
+    def _shard_bytes(self, source: str, shard: str) -> float:
+        return text_bytes([self._steps.shard(source, shard)])
+
+    def _dataset_shards(self, dataset: str) -> int:
+        return sum(len(self._steps.shards[source]) for source in named(self._steps.plan.selections, dataset, "dataset"))
+
+    def _classifying(self, classifier: str, text: float, on_cpu: bool = False) -> Need:
+        size = _weight_bytes(named(self._steps.plan.models, classifier, "classifier")) or _BERT_BASE_BYTES
+        gpus, threads = int(self._has_gpus and not on_cpu), 8 if text > 100e6 else 4 if text > 100e3 else 2
+        rate = _SCORED_ON_GPU if gpus else _SCORED_ON_CORE * threads
+        # Below a tenth of BERT-base, reading and tokenizing set the pace.
+        seconds = text / rate * max(size / _BERT_BASE_BYTES, 0.1)
+        return Need(threads, _TORCH_MB + (5 * size + 8 * min(text, 250e6)) / 1e6, seconds, gpus)
+
+    def _scoring(self, classifier: str, text: float) -> Need:
+        return self._classifying(classifier, text, named(self._steps.classifiers, classifier, "classifier").needs_cpu)
+
+    def classifier(self, classifier: str) -> Need:
+        return self._classifying(classifier, text_bytes(named(self._steps.plan.labels, classifier, "classifier")))
+
+    def prepare(self, classifier: str) -> Need:
+        need = self._scoring(classifier, 1e6)
+        # The reference is fp32 on the CPU, and compiling takes a while.
+        need.seconds += 900
+        return need
+
+    def score(self, source: str, classifier: str, shard: str) -> Need:
+        return self._scoring(classifier, self._shard_bytes(source, shard))
+
+    def screen(self, classifier: str) -> Need:
+        return self._scoring(classifier, 5e3 * named(self._steps.classifiers, classifier, "classifier").screen.sample)
+
+    def audit(self, source: str) -> Need:
+        return Need(seconds=len(named(self._steps.shards, source, "source")))
+
+    def split(self, source: str, file: str) -> Need:
+        piece = named(named(self._steps.split_files, source, "source"), file, "file to split named")
+        return Need(seconds=(piece.end - piece.start) / 1e6)
+
+    def top(self, source: str) -> Need:
+        return Need(megabytes=2 * _LIGHT_MB, seconds=self._source_bytes(source) / 10e6)
+
+    def keep(self, source: str, shard: str) -> Need:
+        text = self._shard_bytes(source, shard)
+        return Need(megabytes=_LIGHT_MB + 2 * text / 1e6, seconds=text / 1e6)
+
+    def pack(self, source: str, shard: str) -> Need:
+        text = self._shard_bytes(source, shard)
+        return Need(megabytes=_LIGHT_MB + 2 * text / 1e6, seconds=text / _PACKED)
+
+    def index(self, dataset: str) -> Need:
+        shards = self._dataset_shards(dataset)
+        return Need(megabytes=_LIGHT_MB + shards / 20, seconds=shards / 5)
+
+    count = index
+
+    def _parameters(self, model: str | ModelRef) -> float:
+        if isinstance(model, ModelRef):
+            # As if stored in 16 bits.
+            return (_weight_bytes(model) or 2 * _UNKNOWN_PARAMETERS) / 2
+        planned = named(self._steps.models, model, "model")
+        if planned.start:
+            return self._parameters(planned.start)
+        built = architecture.build(planned.given.architecture or {})
+        attention = 2 * (built.n_head + built.n_query_groups) * built.head_size
+        return built.n_embd * (2 * built.padded_vocab_size + built.n_layer * (attention + 3 * built.intermediate_size))
+
+    def _rewriting(self, model: str | ModelRef) -> Need:
+        parameters = self._parameters(model)
+        return Need(4 if parameters > 50e6 else 2, _TORCH_MB + 2.5 * 4 * parameters / 1e6, parameters / 1e6)
+
+    def converted(self, key: str) -> Need:
+        return self._rewriting(cast(ConvertJob, self._steps.converted(key).job).source)
+
+    def export(self, model: str) -> Need:
+        return self._rewriting(named(self._steps.plan.exported, model, "model").source)
+
+    def train(self, model: str) -> Need:
+        planned, parameters = named(self._steps.models, model, "model"), self._parameters(model)
+        recipe, given = planned.recipe, planned.given.train
+        held = sum(map(self._source_bytes, self._steps.plan.selections[planned.dataset])) / 4
+        step = recipe.batch_size * self._steps.datasets[planned.dataset].sequence_length
+        tokens = recipe.tokens or (recipe.steps or 0) * step or (recipe.epochs or 1) * held
+        threads = 4 if self._has_gpus and parameters > 50e6 else 2 if self._has_gpus or parameters < 50e6 else 16
+        rate = given.processes * (_GPU_FLOPS if self._has_gpus else threads * _CORE_FLOPS)
+        # A save gathers the weights and both moments. A CPU process holds its own, and its activations.
+        copies = 16 + (4 if self._has_gpus else 32) * given.devices
+        megabytes = _TORCH_MB + 1500 * (given.devices - 1) + copies * parameters / 1e6
+        gpus = given.devices * self._has_gpus
+        return Need(threads * given.devices, megabytes, 900 + 6 * parameters * tokens / rate, gpus, given.nodes)
