@@ -16,12 +16,12 @@ setup: .venv/.installed
 	$(BIN)/python -m pip install --editable '.[dev]'
 	@touch $@
 
-# The tests cover the optional back end too.
-.venv/.installed-iree: .venv/.installed
-	$(BIN)/python -m pip install --editable '.[iree]'
+# The tests cover the optional parts too.
+.venv/.installed-extras: .venv/.installed
+	$(BIN)/python -m pip install --editable '.[iree,eval]'
 	@touch $@
 
-test: .venv/.installed-iree
+test: .venv/.installed-extras
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # As root, on Debian.

@@ -8,7 +8,7 @@ mill = Mill(workflow, config)
 
 
 wildcard_constraints:
-    **dict.fromkeys(["source", "classifier", "dataset", "model", "folder"], r"[^/]+"),
+    **dict.fromkeys(["source", "classifier", "dataset", "model", "evaluation", "folder"], r"[^/]+"),
     **dict.fromkeys(["shard", "file", "key"], layout.SHARD_NAME),
 
 
@@ -48,6 +48,16 @@ rule export:
         mill.target("export"),
 
 
+rule evaluate:
+    input:
+        mill.target("evaluate"),
+
+
+rule report:
+    input:
+        mill.target("report"),
+
+
 rule publish:
     input:
         mill.target("publish"),
@@ -60,9 +70,12 @@ include: "rules/classifier.smk"
 include: "rules/score.smk"
 include: "rules/screen.smk"
 include: "rules/keep.smk"
+include: "rules/dedup.smk"
 include: "rules/encode.smk"
 include: "rules/pack.smk"
 include: "rules/convert.smk"
 include: "rules/train.smk"
 include: "rules/export.smk"
+include: "rules/evaluate.smk"
+include: "rules/report.smk"
 include: "rules/publish.smk"

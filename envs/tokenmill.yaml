@@ -32,5 +32,8 @@ dependencies:
       - PyYAML==6.0.5
       - pyzstd==0.20.1
       - xxhash==4.1.0
+      - regex==2026.12.25
+      - duckdb==2.0.1
+      - matplotlib==3.11.2
       - snakemake==9.27.2
       - snakemake-executor-plugin-slurm==2.8.0

@@ -19,7 +19,12 @@ from tokenmill.classifier.fit import train_classifier
 from tokenmill.classifier.result import copy_classifier
 from tokenmill.config.load import validate
 from tokenmill.convert.source import convert_model
+from tokenmill.dedup.copies import find_copies
+from tokenmill.dedup.sign import sign_shard
 from tokenmill.encode.prepare import prepare_encoding
+from tokenmill.evaluate.harness import fetch_task
+from tokenmill.evaluate.run import evaluate_model
+from tokenmill.evaluate.texts import collect_ngrams
 from tokenmill.export.folder import export_model
 from tokenmill.fetch.data import fetch_data
 from tokenmill.fetch.models import fetch
@@ -33,6 +38,7 @@ from tokenmill.publish.run import publish
 from tokenmill.read.documents import Documents
 from tokenmill.read.shard import ShardReader
 from tokenmill.read.split import SplitJob, split
+from tokenmill.report.page import write_report
 from tokenmill.score.prepare import prepare
 from tokenmill.score.sample import draw_sample
 from tokenmill.score.screen.audit import audit_screen
@@ -74,21 +80,36 @@ def plan(config):
     return steps
 
 
-def run(config, skip=(), only=None):
+ALONE = {
+    **{
+        "fetch": fetch,
+        "split": split,
+        "copy": copy_classifier,
+        "top": find_top,
+        "pack": pack_shard,
+        "keep": keep_shard,
+    },
+    **{"count": count_kept, "audit": audit_screen, "sign": sign_shard, "fetch_task": fetch_task},
+    **{"ngrams": collect_ngrams, "report": write_report},
+}
+WITH_THREADS = {
+    **{"prepare": prepare, "convert": convert_model, "classifier": train_classifier, "score": score_shard},
+    **{"export": export_model, "copies": find_copies, "evaluate": evaluate_model},
+}
+
+
+def run(config, skip=(), only=None, report=False):
     steps = plan(config)
-    for (stage, name, *more), step in steps.made.items():
-        if stage in skip or (only and stage not in only):
+    for (stage, *names), step in steps.made.items():
+        if stage in skip or (only and stage not in only) or (stage == "report" and not report):
             continue
-        if stage == "prepare":
-            prepare(step.job, 1)
-        elif stage == "sample":
+        name, *more = names or [None]
+        if stage == "sample":
             draw_sample(step.job, steps.pages_for(name))
         elif stage == "screen_sample":
             draw_screen_sample(step.job, steps.sample_of(name))
         elif stage == "screen":
             fit_screen(step.job, 1, steps.top_of_all(name, *more))
-        elif stage == "audit":
-            audit_screen(step.job)
         elif stage == "encoding":
             prepare_encoding(step.job, steps.documents_for(name))
         elif stage == "index":
@@ -99,13 +120,10 @@ def run(config, skip=(), only=None):
             train_model(step.job, 1, steps.models[name].given.train.execution)
         elif stage == "publish":
             publish(step.job, 2)
-        elif stage == "convert":
-            convert_model(step.job, 1)
-        elif with_threads := {"classifier": train_classifier, "score": score_shard, "export": export_model}.get(stage):
-            with_threads(step.job, 1)
+        elif stage in WITH_THREADS:
+            WITH_THREADS[stage](step.job, 1)
         else:
-            others = {"fetch": fetch, "split": split, "copy": copy_classifier, "top": find_top, "pack": pack_shard}
-            (others | {"keep": keep_shard, "count": count_kept})[stage](step.job)
+            ALONE[stage](step.job)
     return steps
 
 
@@ -123,9 +141,12 @@ def snakemake(*arguments, config=None, folder=".", fails=False, env=None):
 
 
 def would_run(*targets, **options):
-    """Return how many jobs of each rule a dry run shows, leaving out the targets' own."""
+    """Return how many jobs of each rule a dry run shows, leaving out the targets' own, and the report's, which
+    follows any other."""
     jobs = Counter(re.findall(r"^(?:local)?rule (\w+):", snakemake("-n", *targets, **options), re.M))
-    return {rule: count for rule, count in jobs.items() if rule not in ("all", *targets)}
+    others = {rule: count for rule, count in jobs.items() if rule not in ("all", *targets, "write_report")}
+    assert targets or not others or jobs["write_report"] == 1
+    return others
 
 
 def read_folder(folder, pattern="*.parquet"):

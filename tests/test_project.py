@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.tiny import ROOT, read_jsonl
-from tokenmill.config import export, publish, schema, training
+from tokenmill.config import evaluation, export, publish, schema, training
 from tokenmill.config.load import validate
 
 STAGES = [
@@ -19,15 +19,19 @@ STAGES = [
     "score",
     "classify",
     "keep",
+    "dedup",
     "encode",
     "pack",
     "convert",
     "train",
     "export",
+    "evaluate",
+    "report",
     "publish",
     "generate",
     "datamodules",
     "inspect",
+    "trace",
     "workflow",
 ]
 
@@ -55,6 +59,7 @@ def test_every_config_key_is_documented():
         schema.MixEntry,
         training.Model,
         training.Train,
+        evaluation.Evaluation,
         export.Export,
         export.RopeScaling,
         publish.PublishSubset,

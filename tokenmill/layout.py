@@ -23,6 +23,7 @@ RETIRED_FLAG = str(STATE / "retire.done")
 
 FETCHED = "results/fetched/{folder}"
 FETCHED_DATA = "results/fetched/data/{folder}/{file}"
+FETCHED_TASK = "results/fetched/tasks/{key}"
 PARTS = "results/split/{source}/{file}"
 CLASSIFIER = "results/classifiers/{classifier}"
 # What scoring depends on is named by its job's `key`, so that a failed attempt with other settings cannot delete it.
@@ -34,6 +35,9 @@ SCREEN = "results/screens/{source}/{classifier}/screen-{key}"
 AUDIT = "results/screens/{source}/{classifier}/audit.json"
 SCORED = "results/scored/{source}/{classifier}/{shard}.parquet"
 TOP = "results/top/{dataset}/{source}.json"
+SIGNATURES = "results/dedup/{dataset}/signatures/{source}.{shard}.parquet"
+COPIES = "results/dedup/{dataset}/copies"
+NGRAMS = "results/decontaminate/{evaluation}.parquet"
 KEPT = "results/kept/{dataset}/{source}/{shard}.parquet"
 # Readers of a parquet folder skip a name that starts with an underscore.
 KEPT_ACCOUNTS = "results/kept/{dataset}/_accounts.json"
@@ -48,12 +52,15 @@ TOKENIZER = PACKED + "/tokenizer"
 CONVERTED = "results/converted/{key}"
 CHECKPOINT = "results/checkpoints/{model}/final"
 PREVIOUS_CHECKPOINT = "results/checkpoints/{model}/previous"
-# No rule declares these two, as Snakemake deletes a job's outputs before it tries again. `run` stands for the content
+# No rule declares these three, as Snakemake deletes a job's outputs before it tries again. `run` stands for the content
 # of all that the weights depend on.
 RESUME_POINTS = "results/checkpoints/{model}/resume/{run}"
 TENSORBOARD = "results/checkpoints/{model}/tensorboard/{run}"
+ORDER = "results/checkpoints/{model}/order.json"
 LIVE_LOSSES = "logs/train/{model}.csv"
 MODEL = "results/models/{model}"
+EVALUATION = "results/evaluations/{model}/{evaluation}.json"
+REPORT = "results/report.html"
 PUBLISHED = "results/published/{kind}s/{repo}.json"
 
 SPLITS = ("train", "val")

@@ -2,6 +2,7 @@
 
 import os
 import time
+from datetime import timedelta
 from pathlib import Path
 
 from tokenmill import layout
@@ -31,3 +32,9 @@ def seconds_of(job: str) -> float | None:
         return float(read_json(_path(job), VERSION)["seconds"])
     except (FileNotFoundError, UserError):
         return None
+
+
+def in_words(seconds: float | None) -> str:
+    if seconds is None:
+        return "?"
+    return f"{seconds / 3600:,.0f} h" if seconds >= 86_400 else str(timedelta(seconds=round(seconds)))

@@ -29,3 +29,11 @@ def test_weights_are_shares_of_any_stretch_and_each_source_goes_through_all_its_
         assert np.abs(np.bincount(sources[start : start + 100]) - [10, 60, 30]).max() <= 2
     assert np.bincount(drawn)[:1000].tolist() == [1] * 1000
     assert np.bincount(drawn)[1007:].tolist() == [60] * 50
+
+
+@pytest.mark.parametrize("weights", [None, {"a": 0.7, "b": 0.2, "c": 0.1}])
+def test_a_blocks_positions_are_found_without_going_through_the_run(weights):
+    order = Order({"a": 37, "b": 1, "c": 70}, weights, seed=3)
+    run = [order[position] for position in range(333)]
+    for block in range(108):
+        assert list(order.positions_of(block, 333)) == [at for at, each in enumerate(run) if each == block]

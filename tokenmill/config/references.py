@@ -36,7 +36,7 @@ def _repeated(names: Iterable[str]) -> list[str]:
 def check_references(raw: Mapping[str, Any], problems: Problems) -> None:
     names = {
         section: [name for _, item in _items(raw, section) for name in _texts(item.get("name"))]
-        for section in ("sources", "classifiers", "datasets", "models")
+        for section in ("sources", "classifiers", "datasets", "models", "evaluations")
     }
     for section, found in names.items():
         # Names become folders, and some file systems ignore case.
@@ -56,6 +56,7 @@ def check_references(raw: Mapping[str, Any], problems: Problems) -> None:
         for name in _repeated(classifiers):
             problems.add(f"{where}.score_with", f"{name!r} is listed twice.")
     for where, dataset in _items(raw, "datasets"):
+        must_exist(f"{where}.decontaminate", dataset.get("decontaminate"), "evaluations")
         mix = list(_items(dataset, "mix"))
         for name in _repeated(name for _, entry in mix for name in _texts(entry.get("source"))):
             problems.add(f"{where}.mix", f"source {name!r} is listed twice. Join the two conditions with `or`.")
@@ -66,6 +67,11 @@ def check_references(raw: Mapping[str, Any], problems: Problems) -> None:
         if (used := [entry.get("source") for _, entry in mix]) and all(name in plain for name in used):
             for key in filter(dataset.__contains__, ("chat_template", "loss_on")):
                 problems.add(f"{where}.{key}", "has no use, as no source of the mix has `messages` or `transform`.")
+    chats = [source.get("name") for _, source in _items(raw, "sources") if "messages" in source]
+    for where, evaluation in _items(raw, "evaluations"):
+        must_exist(f"{where}.source", evaluation.get("source"), "sources")
+        if "source" in evaluation and evaluation["source"] in chats:
+            problems.add(f"{where}.source", "bits per byte needs text, and this source has `messages`.")
     untokenized = [dataset.get("name") for _, dataset in _items(raw, "datasets") if "tokenizer" not in dataset]
     for where, model in _items(raw, "models"):
         must_exist(f"{where}.dataset", model.get("dataset"), "datasets")

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
 from tokenmill.config import expression, placeholders
+from tokenmill.config.evaluation import Evaluation
 from tokenmill.config.fields import FileSize, Name, Paths, Positive, Precision, Text, as_list, not_blank, refuse_given
 from tokenmill.config.numbers import Real, exact
 from tokenmill.config.publish import Publish, PublishRows, PublishSubset
@@ -206,9 +207,13 @@ class Dataset(Frozen):
     packing: Packing | None = None
     chat_template: Text | None = None
     loss_on: LossOn = "assistant"
+    dedup: Literal["none", "exact", "minhash"] = "none"
+    decontaminate: Annotated[list[str], BeforeValidator(as_list)] = []
     publish: PublishSubset | None = None
 
-    _given = field_validator("tokenizer", "packing", "chat_template", "publish", mode="before")(not_blank)
+    _given = field_validator("tokenizer", "packing", "chat_template", "decontaminate", "publish", mode="before")(
+        not_blank
+    )
 
     @model_validator(mode="after")
     def _all_of_use(self) -> Self:
@@ -232,3 +237,4 @@ class Config(Frozen):
     classifiers: Annotated[list[Classifier], BeforeValidator(as_list)] = []
     datasets: Annotated[list[Dataset], BeforeValidator(as_list)] = []
     models: Annotated[list[Model], BeforeValidator(as_list)] = []
+    evaluations: Annotated[list[Evaluation], BeforeValidator(as_list)] = []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tokenmill import layout
 from tokenmill.errors import UserError
-from tokenmill.inspect.block import describe_block, show_block
+from tokenmill.inspect.block import Decoder, show_block
 from tokenmill.keep.accounts import WORDS, RowAccounts
 from tokenmill.keep.kept import KeptAccounts
 from tokenmill.pack import manifest
@@ -29,7 +29,7 @@ def inspect_dataset(given: str, block: int | None, split: str | None, as_json: b
     if not isinstance(made, Manifest):
         raise UserError(f"{path.parent} is kept text, which has no blocks.")
     split = split or (Path(given).name if Path(given).name in layout.SPLITS else "train")
-    described = describe_block(path.parent, made, split, block)
+    described = Decoder(path.parent, made, split).describe(block)
     return json.dumps(described) if as_json else show_block(described, colour=sys.stdout.isatty())
 
 

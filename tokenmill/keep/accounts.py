@@ -17,6 +17,8 @@ class Dropped(StrEnum):
     SCREEN = "screen"
     TRANSFORM = "transform"
     EMPTY = "empty"
+    DUPLICATE = "duplicate"
+    CONTAMINATED = "contaminated"
     TOO_LONG = "too_long"
     NOTHING_TO_LEARN = "nothing_to_learn"
 
@@ -28,6 +30,8 @@ WORDS: dict[str, str] = {
     Dropped.SCREEN: "unscored, by `screen`",
     Dropped.TRANSFORM: "by `transform`",
     Dropped.EMPTY: "as empty",
+    Dropped.DUPLICATE: "as copies, by `dedup`",
+    Dropped.CONTAMINATED: "by `decontaminate`",
     Dropped.TOO_LONG: "as longer than a block",
     Dropped.NOTHING_TO_LEARN: "with nothing to learn",
 }

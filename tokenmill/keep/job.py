@@ -30,6 +30,18 @@ class Selection(Frozen):
         in_keep = expression.columns(expression.parse(self.keep)) if self.keep else set()
         return in_keep | ({SCORE} if self.top else set())
 
+    @property
+    def goes_by_score(self) -> bool:
+        return bool(self.classifiers) or any(column.name in ("score", "int_score") for column in self.columns)
+
+
+class Cleaning(Frozen):
+    """What follows `keep` and `top`, for a whole dataset."""
+
+    dedup: bool
+    # Evaluations.
+    decontaminate: list[str]
+
 
 class TopJob(Job):
     """Find the score at which `top` cuts a whole source."""
@@ -54,6 +66,7 @@ class KeepJob(Job):
     shard: ShardRef
     # The shard's position in its source. Only `top` needs it, to break ties.
     position: int | None = None
+    cleaning: Cleaning | None = None
 
     @property
     def title(self) -> str:

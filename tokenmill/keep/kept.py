@@ -70,7 +70,7 @@ def keep_shard(job: KeepJob) -> None:
 
 
 def _outcomes(job: KeepJob, rows: Rows) -> Iterator[Document | Dropped]:
-    for selected in select(rows, job.dataset, job.selection, job.position):
+    for selected in select(rows, job.dataset, job.selection, job.position, job.cleaning):
         both: dict[int, Document | Dropped] = {**selected.kept, **selected.dropped}
         yield from (both[index] for index in sorted(both))
 

@@ -50,7 +50,7 @@ class Rows:
     """The source's cells come from a scored file where that gives the same, as parquet is the quicker to read."""
 
     def __init__(self, selection: Selection, shard: ShardRef, with_documents: bool = True) -> None:
-        self._source, self._shard = selection.source, shard
+        self._source, self.shard = selection.source, shard
         self._scored = {name: _open_scored(selection.source, name, shard) for name in selection.classifiers}
         self._default = next(iter(self._scored.values()), None)
         self._reading = selection.reading if with_documents else None
@@ -68,7 +68,7 @@ class Rows:
         self.columns = set(map(str, self._added)) | set(self._default.schema.names if self._default else ())
 
     def _reader(self) -> ShardReader:
-        return ShardReader(self._source, self._shard.pieces())
+        return ShardReader(self._source, self.shard.pieces())
 
     def _source_batches(self, wanted: list[str] | None) -> Iterator[tuple[int, Batch]]:
         if not self._default:

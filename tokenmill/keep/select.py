@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tokenmill.keep.accounts import Dropped
-from tokenmill.keep.job import Selection
+from tokenmill.keep.cleaning import Cleaner
+from tokenmill.keep.job import Cleaning, Selection
 from tokenmill.keep.rows import Rows
 from tokenmill.keep.top import load_cut
 from tokenmill.keep.verdicts import apply_keep
@@ -18,17 +19,23 @@ from tokenmill.read.origins import refusal
 class Selected:
     """Some consecutive rows, each under its index in the shard."""
 
-    kept: dict[int, Document]
-    dropped: dict[int, Dropped]
+    scores: list[float]
+    kept: dict[int, Document] = field(default_factory=dict)
+    dropped: dict[int, Dropped] = field(default_factory=dict)
     # The documents of those dropped rows that have one, so that their tokens can be counted.
-    unwanted: dict[int, Document]
+    unwanted: dict[int, Document] = field(default_factory=dict)
+    # The earlier row that a copy matches, or the evaluation that a contaminated row does.
+    matches: dict[int, str] = field(default_factory=dict)
 
 
-def select(rows: Rows, dataset: str, selection: Selection, position: int | None) -> Iterator[Selected]:
+def select(
+    rows: Rows, dataset: str, selection: Selection, position: int | None, cleaning: Cleaning | None = None
+) -> Iterator[Selected]:
     cut = load_cut(dataset, selection.source) if selection.top else None
+    cleaner = Cleaner(cleaning, dataset, selection.source, rows.shard.name) if cleaning else None
     documents = Documents(selection.reading)
     for verdicts in apply_keep(rows, selection):
-        selected = Selected({}, {}, {})
+        selected = Selected(verdicts.scores)
         judged = zip(verdicts.rows, verdicts.scores, verdicts.dropped, strict=True)
         for index, (row, score, dropped) in enumerate(judged, verdicts.start):
             if not dropped and cut and not cut.admits(score, position or 0, index):
@@ -43,6 +50,8 @@ def select(rows: Rows, dataset: str, selection: Selection, position: int | None)
                 if document is None or is_blank(document):
                     dropped = Dropped.TRANSFORM if document is None else Dropped.EMPTY
                 else:
+                    if cleaner and not dropped and (objection := cleaner.objection(index, document)):
+                        dropped, selected.matches[index] = objection
                     (selected.unwanted if dropped else selected.kept)[index] = document
             if dropped:
                 selected.dropped[index] = dropped

@@ -17,11 +17,12 @@ from tokenmill.read.cells import Row
 
 @dataclass
 class Verdicts:
-    """For some consecutive rows: their scores if there is a `top`, and what dropped each."""
+    """For some consecutive rows: their scores, and what dropped each."""
 
     # The index in the shard of the first of them.
     start: int
     rows: list[Row]
+    # NaN for a row without one, and for all if the selection does not go by score.
     scores: list[float]
     dropped: list[Dropped | None]
 
@@ -36,21 +37,29 @@ def apply_keep(rows: Rows, selection: Selection) -> Iterator[Verdicts]:
     passes = condition(tree)
     flags = [Column(SCREENED_OUT, classifier) for classifier in selection.screens or ()]
     ranks_last = None if selection.top_floor is None else Column(SCREENED_OUT, selection.classifiers[0])
-    for start, found, cells in rows.batches({*selection.columns, *flags}):
+    for start, found, cells in rows.batches({*selection.columns, *flags, *[SCORE] * selection.goes_by_score}):
         verdicts = Verdicts(start, found, [], [])
         for index, row in enumerate(cells, start):
             try:
                 result = passes(row)
-                score = _rank(typed(row[SCORE], 0)) if result and selection.top else 0.0
+                score = _rank(typed(row[SCORE], 0)) if result and selection.top else number(row.get(SCORE))
             except Mismatch as error:
                 raise UserError(f"{rows.origins.describe(index)}: {_settings(selection)}: {error}.") from None
             score = -math.inf if ranks_last and row[ranks_last] else score
             verdicts.scores.append(score)
-            if result is None or math.isnan(score):
+            if result is None or (result and selection.top and math.isnan(score)):
                 verdicts.dropped.append(Dropped.SCREEN if any(row[flag] for flag in flags) else Dropped.NULL)
             else:
                 verdicts.dropped.append(None if result else Dropped.KEEP)
         yield verdicts
+
+
+def number(cell: Any) -> float:
+    """Return NaN for what is none. It is for scores that are only shown."""
+    try:
+        return math.nan if cell is None else float(cell)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 def _rank(cell: Any) -> float:

@@ -2,7 +2,7 @@
 
 from tokenmill.config.schema import LossOn, Packing
 from tokenmill.job import Frozen, Job
-from tokenmill.keep.job import Ingredient, Selection
+from tokenmill.keep.job import Cleaning, Ingredient, Selection
 from tokenmill.plan.models import ModelRef
 from tokenmill.plan.shards import ShardRef
 
@@ -30,12 +30,13 @@ class Settings(Frozen):
 class PackJob(Job):
     """Pack the kept documents of one shard into a training chunk and a validation chunk."""
 
-    version: int = 2
+    version: int = 3
     settings: Settings
     selection: Selection
     shard: ShardRef
     # The shard's position in its source. Only `top` needs it, to break ties.
     position: int | None = None
+    cleaning: Cleaning | None = None
 
     @property
     def title(self) -> str:

@@ -27,6 +27,10 @@ SCHEMA = pa.schema(
         "tokens": pa.int64(),
         "offset": pa.int64(),
         "dropped": pa.string(),
+        # The earlier row that a copy matches, or the evaluation that a contaminated row does.
+        "matches": pa.string(),
+        # The one that the row was selected by, if any.
+        "score": pa.float64(),
     }
 )
 # What the footer counts, and a dataset's accounts add up.
@@ -34,6 +38,18 @@ COUNTS = ("documents", "tokens", "learned", "filling", "unknown", "skipped_bytes
 _REASONS = list(Dropped)
 _NULL = -1
 _ROWS_AT_ONCE = 250_000
+
+
+class Remarks:
+    """What both records of a shard say of its rows, by index."""
+
+    def __init__(self) -> None:
+        self.scores, self.matches = array("d"), dict[int, str]()
+
+    def columns(self, index: np.ndarray) -> list[pa.Array]:
+        scores = np.frombuffer(self.scores)[index]
+        matches = pa.array(map(self.matches.get, index.tolist()), pa.string()) if self.matches else None
+        return [matches or pa.nulls(len(index), pa.string()), pa.array(scores, mask=~np.isfinite(scores))]
 
 
 class Record:
@@ -52,7 +68,7 @@ class Record:
         if tokens:
             self._dropped_tokens[reason] += tokens
 
-    def write(self, path: Path, origins: Origins, notes: dict[str, Any]) -> None:
+    def write(self, path: Path, origins: Origins, remarks: Remarks, notes: dict[str, Any]) -> None:
         entries = np.frombuffer(self._entries, np.intc).reshape(-1, 5)
         order, (files, rows) = np.argsort(entries[:, 0], kind="stable"), origins.arrays()
         notes = {
@@ -68,7 +84,7 @@ class Record:
                 index, *others = entries[order[at : at + _ROWS_AT_ONCE]].T
                 *span, reasons = (pa.array(column, pa.int64(), mask=column == _NULL) for column in others)
                 columns = [names.take(files[index]), rows[index], *span, pa.array(map(str, _REASONS)).take(reasons)]
-                writer.write_table(pa.table(columns, schema=schema))
+                writer.write_table(pa.table([*columns, *remarks.columns(index)], schema=schema))
 
 
 def read_notes(path: Path) -> dict[str, Any]:

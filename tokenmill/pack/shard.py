@@ -16,7 +16,7 @@ from tokenmill.keep.select import select
 from tokenmill.pack.chunk import ChunkWriter
 from tokenmill.pack.job import PackJob
 from tokenmill.pack.placing import placer
-from tokenmill.pack.record import Record
+from tokenmill.pack.record import Record, Remarks
 from tokenmill.progress import Progress, log
 from tokenmill.read.ahead import one_ahead
 from tokenmill.read.conversation import Conversation
@@ -38,6 +38,7 @@ def pack_shard(job: PackJob) -> None:
     encoding = Encoding.load(settings.encoding)
     encoder, packing = Encoder(tokenizer, encoding, settings.loss_on), settings.packing_with(bool(encoding.chat))
     rows, records = Rows(job.selection, job.shard), {split: Record() for split in layout.SPLITS}
+    remarks = Remarks()
     names = {"dataset": settings.dataset, "source": job.selection.source, "shard": job.shard.name}
     with ExitStack() as drafts:
         chunks, placers = {}, {}
@@ -46,7 +47,7 @@ def pack_shard(job: PackJob) -> None:
             chunk = chunks[split] = ChunkWriter(drafts.enter_context(draft.open("wb", buffering=2**20)), encoder.dtype)
             opened = placer(packing, chunk, record, settings.block, encoder.filling, draft.parent)
             placers[split] = drafts.enter_context(opened)
-        for index, document, ids in _documents(job, rows, encoder, records["train"]):
+        for index, document, ids in _documents(job, rows, encoder, records["train"], remarks):
             text, is_chat = text_of(document).encode(), isinstance(document, Conversation)
             placers[split := split_of(text, settings.validation)].add(index, ids, keep_whole=is_chat)
             counts = records[split].counts
@@ -56,24 +57,27 @@ def pack_shard(job: PackJob) -> None:
             counts["unknown"] += tokenizer.count_unknown(np.maximum(ids, ~ids) if is_chat else ids)
             counts["skipped_bytes"] += tokenizer.count_skipped(text)
         notes = {"made_by": job.digest, "block": settings.block, "shard_rows": len(rows.origins)}
+        notes |= {"fingerprint": job.shard.fingerprint, "files": rows.origins.files, "columns": sorted(rows.columns)}
         for split, record in records.items():
             placers[split].finish()
             record.counts["filling"] = chunks[split].tokens - record.counts["tokens"]
             draft = drafts.enter_context(new_file(layout.path(layout.RECORD, split=split, **names)))
-            record.write(draft, rows.origins, notes | {"hash": chunks[split].finish(), "columns": sorted(rows.columns)})
+            record.write(draft, rows.origins, remarks, notes | {"hash": chunks[split].finish()})
     kept, tokens = (sum(record.counts[key] for record in records.values()) for key in ("documents", "tokens"))
     log.info(f"kept {kept:,} of {len(rows.origins):,} rows, {tokens:,} tokens")
 
 
 def _documents(
-    job: PackJob, rows: Rows, encoder: Encoder, record: Record
+    job: PackJob, rows: Rows, encoder: Encoder, record: Record, remarks: Remarks
 ) -> Iterator[tuple[int, Document, np.ndarray]]:
     """Yield the index, document and ids of each kept row, and note the others in `record`."""
     progress = Progress("packed", None, "rows")
-    selections = one_ahead(select(rows, job.settings.dataset, job.selection, job.position))
+    selections = one_ahead(select(rows, job.settings.dataset, job.selection, job.position, job.cleaning))
     warned = False
     for selected in selections:
         warned = warned or _warn_of_padding(selected.kept, rows)
+        remarks.scores.extend(selected.scores)
+        remarks.matches |= selected.matches
         lengths = encoder.count(selected.unwanted)
         for index, reason in selected.dropped.items():
             record.add_dropped(index, reason, lengths.get(index))

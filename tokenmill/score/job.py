@@ -50,7 +50,7 @@ class PrepareJob(Job):
 class ScoreJob(Job):
     """Score one shard."""
 
-    version: int = 1
+    version: int = 2
     settings: Settings
     # The preparing job's folder.
     prepared: str

@@ -22,6 +22,7 @@ from tokenmill.read.ahead import one_ahead
 from tokenmill.read.cells import with_columns
 from tokenmill.read.documents import Documents, text_of
 from tokenmill.read.shard import ShardReader
+from tokenmill.score.histogram import Histogram
 from tokenmill.score.job import SCORED_VERSION, ScoreJob
 from tokenmill.score.prepare import load_prepared, open_with
 from tokenmill.score.scorer import Scorer
@@ -65,6 +66,7 @@ def write_scored(reader: ShardReader, source: pa.Schema, scorer: Scorer, target:
             "source_columns": source.names,
             "origins": reader.origins.as_json(),
             "accounts": scoring.accounts,
+            "histogram": scoring.histogram.model_dump(),
             "choice": scorer.choice.model_dump(exclude_none=True),
             "machine": hardware.describe(scorer.device),
         } | ({"screen": sieve.notes} if sieve else {})
@@ -78,7 +80,7 @@ class _Scoring:
     def __init__(self, reader: ShardReader, scorer: Scorer, sieve: Sieve | None) -> None:
         self.origins, self.scorer, self.sieve = reader.origins, scorer, sieve
         self.progress = Progress("scored", len(reader.origins), "pages")
-        self.accounts = Counter[str]()
+        self.accounts, self.histogram = Counter[str](), Histogram()
 
     def sifted(self, texts: list[str]) -> tuple[list[Page], np.ndarray, np.ndarray]:
         """Return the pages, which of them the screen rejects, and which it skips."""
@@ -98,6 +100,7 @@ class _Scoring:
         tokens, cut = sum(len(page.ids) for page in wanted), sum(page.cut for page in wanted)
         self.accounts.update(rows=len(pages), tokens=tokens, cut=cut, no_tokens=int((~has_tokens).sum()))
         columns = self.scorer.outputs.columns(logits)
+        self.histogram += Histogram.of(self.scorer.outputs.scores(logits))
         if self.sieve:
             self.sieve.count(rejected, skipped, self.scorer.outputs.scores(logits))
             columns[SCREENED_OUT] = pa.array(skipped)

@@ -43,6 +43,7 @@ def train_model(job: TrainJob, threads: int, execution: Execution) -> None:
     with points.sole_trainer(job.model) if node == 0 else nullcontext():
         if node == 0:
             run.announce()
+            run.course.save(job.model, job.dataset)
         devices = Devices.claim(execution, job.train.precision, threads)
         launch(partial(_train, run, devices), devices, job.title)
 
@@ -188,8 +189,8 @@ class _Loop:
             "run": run.key,
             "steps": self._step,
             "tokens": self._tokens,
-            "passes": run.passes(self._step),
-            "passes_by_source": run.passes_by_source(self._step),
+            "passes": run.course.passes(self._step),
+            "passes_by_source": run.course.passes_by_source(self._step),
             "loss": self._loss,
             "ran_on": self._ran_on,
             "end_of_turn_id": chat.end_of_turn_id if chat else None,
@@ -229,5 +230,6 @@ class _Loop:
         kept = f"The last good point is {good}" if good else "No good point had been saved"
         raise UserError(
             f"{fault}. Lower train.learning_rate. {kept}; the losses so far are in "
-            f"{layout.path(layout.LIVE_LOSSES, model=model)}."
+            f"{layout.path(layout.LIVE_LOSSES, model=model)}. To see what it read: tokenmill trace {model} --step "
+            f"{self._step}"
         )

@@ -14,10 +14,10 @@ from tokenmill.plan.hashing import hash_file
 from tokenmill.plan.models import LITGPT_WEIGHTS
 from tokenmill.progress import log
 from tokenmill.stored import canonical, digest, read_json
-from tokenmill.train import schedule
+from tokenmill.train.course import Course
 from tokenmill.train.job import REPORT_FILE, REPORT_VERSION, TrainJob
 from tokenmill.train.model import new_config
-from tokenmill.train.order import Order, block_at
+from tokenmill.train.order import block_at
 
 _VALIDATIONS_A_RUN = 10
 
@@ -39,9 +39,8 @@ class Run:
                 raise UserError(f"models[{job.model}].init_from: {error}") from None
         else:
             self.config, self.tied = new_config(job.architecture or {}, manifest.vocab_size), job.train.tie_embeddings
-        self._order = Order(manifest.blocks("train"), manifest.weights, job.train.seed)
-        self._positions = schedule.blocks_in_run(job.train, len(self.train), manifest.sequence_length)
-        self.steps = -(-self._positions // job.train.batch_size)
+        self.course = Course(manifest, job.train)
+        self.steps, self.blocks_of = self.course.steps, self.course.blocks_of
         self.validate_every = job.train.validate_every or -(-self.steps // _VALIDATIONS_A_RUN)
         self.key = self._key()
 
@@ -69,30 +68,12 @@ class Run:
         data = self.manifest.model_dump(mode="json", exclude={"version", "made_by", "chunks"})
         return {"job": self.job.model_dump(mode="json", exclude_none=True), "data": data, "start": start}
 
-    def blocks_of(self, step: int) -> list[int]:
-        """Steps are counted from 1."""
-        return [self._order[at] for at in range(self._positions_after(step - 1), self._positions_after(step))]
-
-    def _positions_after(self, step: int) -> int:
-        return min(step * self.recipe.batch_size, self._positions)
-
     def measured(self, blocks: Blocks) -> list[int]:
         """Return the blocks on which a loss is measured: the same every time and for every seed, from all chunks."""
         return [block_at(at, len(blocks), seed=0) for at in range(min(len(blocks), self.recipe.validation_blocks))]
 
-    def passes(self, step: int) -> float:
-        return self._positions_after(step) / len(self.train)
-
-    def passes_by_source(self, step: int) -> dict[str, float]:
-        """Without weights the sources are shuffled together, so each has had the whole's passes, give or take."""
-        blocks = {source: count for source, count in self.manifest.blocks("train").items() if count}
-        if not self.manifest.weights:
-            return dict.fromkeys(blocks, self.passes(step))
-        drawn = dict(zip(self.manifest.sources, self._order.drawn(self._positions_after(step)), strict=True))
-        return {source: drawn[source] / count for source, count in blocks.items()}
-
     def announce(self) -> None:
-        passes = self.passes_by_source(self.steps)
+        passes = self.course.passes_by_source(self.steps)
         each = ", ".join(f"{count:,.2f} over {source}" for source, count in passes.items())
         size = f"{self.recipe.batch_size} x {self.manifest.sequence_length} tokens"
         log.info(f"{self.steps:,} steps of {size}, with {self.recipe.optimizer}; passes: {each}")

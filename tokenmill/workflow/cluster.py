@@ -9,7 +9,7 @@ from tokenmill.errors import UserError
 from tokenmill.workflow.needs import Need
 
 # The stages that may run on a GPU.
-ON_GPUS = ("classifier", "prepare", "screen", "score", "train")
+ON_GPUS = ("classifier", "prepare", "screen", "score", "train", "evaluate")
 # SLURM may send the signal up to a minute earlier.
 SECONDS_TO_SAVE = 300
 

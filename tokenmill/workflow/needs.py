@@ -13,6 +13,7 @@ from typing import cast
 
 from tokenmill.config import architecture
 from tokenmill.convert.job import ConvertJob
+from tokenmill.dedup.job import join_megabytes
 from tokenmill.plan.models import LITGPT_WEIGHTS, ModelRef, weight_files
 from tokenmill.plan.pieces import Piece
 from tokenmill.plan.shards import Shard
@@ -26,6 +27,8 @@ _START_MINUTES = 15
 _BERT_BASE_BYTES, _UNKNOWN_PARAMETERS = 440e6, 1e9
 # Bytes of text a second: scored by BERT-base on a GPU and on a core, and read or packed on a core.
 _SCORED_ON_GPU, _SCORED_ON_CORE, _PACKED = 200e3, 500, 300e3
+# The text of a harness task, which is unknown before it is fetched.
+_TASK_BYTES = 20e6
 # Operations a second in training.
 _GPU_FLOPS, _CORE_FLOPS = 50e12, 10e9
 
@@ -122,6 +125,21 @@ class Needs:
         text = self._shard_bytes(source, shard)
         return Need(megabytes=_LIGHT_MB + 2 * text / 1e6, seconds=text / _PACKED)
 
+    sign = pack
+
+    def copies(self, dataset: str) -> Need:
+        # As if each document had 1 kB. The join is held to its own limit, and spills the rest.
+        documents = sum(map(self._source_bytes, named(self._steps.plan.selections, dataset, "dataset"))) / 1e3
+        return Need(8 if documents > 50e6 else 2, _LIGHT_MB + 2 * join_megabytes(documents), documents / 5e3)
+
+    def _evaluation_bytes(self, evaluation: str) -> float:
+        given = named(self._steps.evaluations, evaluation, "evaluation")
+        return self._source_bytes(given.source) if given.source else _TASK_BYTES * (1 + (given.num_fewshot or 0))
+
+    def ngrams(self, evaluation: str) -> Need:
+        text = self._evaluation_bytes(evaluation)
+        return Need(megabytes=_TORCH_MB + 6 * text / 1e6, seconds=text / _PACKED)
+
     def index(self, dataset: str) -> Need:
         shards = self._dataset_shards(dataset)
         return Need(megabytes=_LIGHT_MB + shards / 20, seconds=shards / 5)
@@ -162,3 +180,18 @@ class Needs:
         megabytes = _TORCH_MB + 1500 * (given.devices - 1) + copies * parameters / 1e6
         gpus = given.devices * self._has_gpus
         return Need(threads * given.devices, megabytes, 900 + 6 * parameters * tokens / rate, gpus, given.nodes)
+
+    def evaluate(self, model: str, evaluation: str) -> Need:
+        parameters = self._parameters(named(self._steps.plan.exported, model, "model").source)
+        threads, text = 2 if self._has_gpus or parameters < 50e6 else 16, self._evaluation_bytes(evaluation)
+        if limit := self._steps.evaluations[evaluation].limit:
+            text = min(text, limit * 50e3)
+        # In fp32, the default, a GPU is ten times slower than in training.
+        rate = _GPU_FLOPS / 10 if self._has_gpus else threads * _CORE_FLOPS
+        # Beside the weights there are a window's logits.
+        megabytes = _TORCH_MB + (2 * 4 * parameters + min(4e9, 40 * parameters)) / 1e6
+        return Need(threads, megabytes, 2 * parameters * text / 4 / rate, int(self._has_gpus))
+
+    def report(self) -> Need:
+        shards = sum(map(len, self._steps.shards.values()))
+        return Need(megabytes=_LIGHT_MB + shards / 20, seconds=shards / 5)

@@ -6,6 +6,8 @@ from tokenmill.config.schema import Classifier, Config, Dataset
 from tokenmill.encode.job import TemplateRef
 from tokenmill.encode.template import find_template, read_template
 from tokenmill.errors import Problems
+from tokenmill.evaluate.job import Task
+from tokenmill.evaluate.pin import pin_task
 from tokenmill.keep.job import Selection
 from tokenmill.plan import store
 from tokenmill.plan.files import normal
@@ -37,6 +39,8 @@ class Plan:
     # By model, with one for each seed.
     trained: dict[str, PlannedModel] = field(default_factory=dict)
     exported: dict[str, PlannedExport] = field(default_factory=dict)
+    # By evaluation.
+    tasks: dict[str, Task] = field(default_factory=dict)
     repos: dict[tuple[Kind, str], list[Entry]] = field(default_factory=dict)
 
 
@@ -57,6 +61,10 @@ def make_plan(config: Config, origin: str) -> Plan:
         for source in config.sources:
             with problems.at(f"sources[{source.name}]"):
                 plan.sources[source.name] = plan_source(source, cache)
+        for evaluation in config.evaluations:
+            if evaluation.task:
+                with problems.at(f"evaluations[{evaluation.name}].task"):
+                    plan.tasks[evaluation.name] = pin_task(evaluation.task, cache)
     for dataset in config.datasets:
         _plan_dataset(plan, dataset, problems)
     plan.repos = plan_repos(config, problems)

@@ -1,6 +1,7 @@
 """Which job made an output, as the output itself says. Snakemake knows this too, but only while .snakemake/ exists."""
 
 import os
+import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,9 +17,15 @@ def is_current(step: Step) -> bool:
     assert step.receipt
     if not all(map(os.path.exists, step.outputs)):
         return False
-    path = Path(step.receipt)
     try:
-        notes = parquet_notes(pq.read_metadata(path).metadata, path) if path.suffix == ".parquet" else read_json(path)
+        return _made_by(Path(step.receipt)) == step.job.digest
     except (UserError, OSError, pa.ArrowException):
         return False
-    return notes.get("made_by") == step.job.digest
+
+
+def _made_by(path: Path) -> str | None:
+    if path.suffix == ".html":
+        found = re.search(rb"<!-- made_by (\w+) -->", path.read_bytes())
+        return found[1].decode() if found else None
+    notes = parquet_notes(pq.read_metadata(path).metadata, path) if path.suffix == ".parquet" else read_json(path)
+    return notes.get("made_by")

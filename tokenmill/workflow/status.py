@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from datetime import timedelta
 from pathlib import Path
 
 from tokenmill import timing
@@ -16,9 +15,9 @@ from tokenmill.workflow.receipts import is_current
 from tokenmill.workflow.step import Step
 from tokenmill.workflow.steps import Steps
 
-_SHARD_STAGES = ("score", "keep", "pack")
+_SHARD_STAGES = ("score", "sign", "keep", "pack")
 # One model's time says nothing of another's, and what is fetched differs in size.
-_UNLIKE = ("train", "export", "convert", "fetch")
+_UNLIKE = ("train", "export", "evaluate", "convert", "fetch", "fetch_task")
 
 
 @dataclass
@@ -45,20 +44,14 @@ def inspect_config(file: Path, as_json: bool) -> str:
     lines += ["{name:36}{files:10,}{shards:10,}{bytes:24,}".format(**source) for source in sources]
     lines.append(f"\n{'stage':36}{'done':>10}{'left':>10}{'time spent':>12}{'time left':>12}")
     for each in stages:
-        times = f"{_time(each.seconds_spent):>12}{_time(each.seconds_left):>12}"
+        times = f"{timing.in_words(each.seconds_spent):>12}{timing.in_words(each.seconds_left):>12}"
         lines.append(f"{each.name:36}{each.done:10,}{each.jobs - each.done:10,}{times}")
     left, unknown = sum(each.jobs - each.done for each in stages), sum(each.seconds_left is None for each in stages)
-    total = _time(sum(each.seconds_left or 0 for each in stages))
+    total = timing.in_words(sum(each.seconds_left or 0 for each in stages))
     besides = f", besides the {unknown} stages with no finished job to go by" * bool(unknown)
     return "\n".join(
         [*lines, f"\n{left:,} jobs are left: {total} if run one by one{besides}." if left else "\nAll is done."]
     )
-
-
-def _time(seconds: float | None) -> str:
-    if seconds is None:
-        return "?"
-    return f"{seconds / 3600:,.0f} h" if seconds >= 86_400 else str(timedelta(seconds=round(seconds)))
 
 
 def _is_done(step: Step) -> bool:
@@ -75,6 +68,8 @@ def _stages(steps: Steps) -> Iterator[Stage]:
             size = text_bytes([steps.shard(names[stage != "score"], shard)])
         elif stage in ("fetch", "fetch_data", "split", "convert"):
             names = []
+        elif stage == "evaluate":
+            names = names[1:]
         groups.setdefault(f"{stage} {'/'.join(names)}".strip(), []).append((step, size))
     progress = Progress("looked at", len(steps.made), "jobs")
     for name, group in groups.items():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tokenmill import layout
 from tokenmill.errors import UserError
+from tokenmill.evaluate.job import RESULT_VERSION
 from tokenmill.keep.kept import KeptAccounts
 from tokenmill.pack.manifest import Manifest
 from tokenmill.score.screen.audit import Audit
@@ -16,7 +17,7 @@ from tokenmill.workflow.steps import Steps
 
 def summarise(steps: Steps) -> Iterator[str]:
     packed = steps.plan.tokenizers
-    datasets = {name: steps.index(name) if name in packed else steps.count(name) for name in steps.datasets}
+    datasets = {name: steps.finished(name) for name in steps.datasets}
     scored = [(source.name, name) for source in steps.sources.values() for name in source.score_with]
     audits = {pair: steps.audit(*pair) for pair in scored if steps.classifiers[pair[1]].screen}
     for step in [
@@ -24,6 +25,7 @@ def summarise(steps: Steps) -> Iterator[str]:
         *datasets.values(),
         *map(steps.train, steps.models),
         *map(steps.export, steps.plan.exported),
+        *steps.evaluate_all(),
     ]:
         if not is_current(step):
             raise UserError(f"{step.receipt} is missing, or was made with other settings. Run Snakemake first.")
@@ -42,4 +44,10 @@ def summarise(steps: Steps) -> Iterator[str]:
             f"training on {report['tokens']:,} tokens"
         )
     for model in steps.plan.exported:
+        for evaluation in steps.evaluations:
+            result = read_json(layout.path(layout.EVALUATION, model=model, evaluation=evaluation), RESULT_VERSION)
+            figures = ", ".join(f"{metric} {result[metric]:.4f}" for metric in result["higher_is_better"])
+            yield f"Model {model} on {evaluation}: {figures}"
         yield f"The model is in {layout.path(layout.MODEL, model=model)}"
+    if is_current(steps.report()):
+        yield f"The report is {layout.REPORT}"

@@ -19,7 +19,7 @@ class Targets:
 
     @cached_property
     def stale(self) -> list[Path]:
-        """Old scored files, kept files and parts. Old chunks are left to the index job: the old index names them."""
+        """The files of shards that left the plan. Their chunks are left to the index job: the old index names them."""
         stale = []
         for source, classifier in self._scored:
             folder = layout.path(layout.SCORED, source=source, classifier=classifier, shard="*").parent
@@ -32,13 +32,19 @@ class Targets:
             for source in sources:
                 planned = {f"{name}.parquet" for name in self._steps.positions[source]}
                 stale += unplanned(accounts.parent / source, planned)
+            if self._steps.datasets[dataset].dedup != "none":
+                signed = {f"{source}.{name}.parquet" for source in sources for name in self._steps.positions[source]}
+                stale += unplanned(
+                    layout.path(layout.SIGNATURES, dataset=dataset, source="*", shard="*").parent, signed
+                )
         return stale
 
     def retire_job(self) -> RetireJob:
         return RetireJob(paths=store.put(list(map(str, self.stale))))
 
     def fetch(self) -> list[str]:
-        return [*self._steps.hub, *self._steps.hub_files]
+        tasks = (self._steps.fetch_task(name).outputs[0] for name in self._steps.plan.tasks)
+        return [*self._steps.hub, *self._steps.hub_files, *tasks]
 
     def score(self) -> list[str]:
         return [
@@ -77,6 +83,14 @@ class Targets:
         datasets = (model.dataset for model in self._steps.models.values())
         return [layout.MODEL.format(model=name) for name in self._steps.plan.exported] + self._audits_for(datasets)
 
+    def evaluate(self) -> list[str]:
+        if not (steps := self._steps.evaluate_all()):
+            raise UserError("this config needs both `models` and `evaluations` for there to be anything to evaluate.")
+        return [step.outputs[0] for step in steps] + self.export()
+
+    def report(self) -> list[str]:
+        return [layout.REPORT, *self._retire()]
+
     def publish(self) -> list[str]:
         if not self._steps.plan.repos:
             raise UserError("nothing in this config has a `publish` key, so there is nothing to upload.")
@@ -86,7 +100,7 @@ class Targets:
         classifiers = [layout.CLASSIFIER.format(classifier=name) for name in self._steps.plan.labels]
         untokenized = (name for name in self._steps.datasets if name not in self._steps.plan.tokenizers)
         kept = self._with_shards(map(self._steps.count, untokenized))
-        return classifiers + self.score() + kept + self.pack() + self.train() + self.export()
+        return classifiers + self.score() + kept + self.pack() + self.train() + self.export() + self.report()
 
     def _retire(self) -> list[str]:
         # When a file was only removed from a source, nothing else would give Snakemake a reason to start.

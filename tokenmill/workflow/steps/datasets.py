@@ -1,32 +1,51 @@
 """Steps that select a dataset's rows, and keep or pack them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from tokenmill import layout
+from tokenmill.dedup import job as dedup
 from tokenmill.encode.job import EncodingJob
-from tokenmill.keep.job import CountJob, Ingredient, KeepJob, Selection, TopJob
+from tokenmill.keep.job import Cleaning, CountJob, Ingredient, KeepJob, Selection, TopJob
 from tokenmill.keep.provenance import Provenance
 from tokenmill.pack import job as packing
 from tokenmill.plan.shards import Shard, store_list
 from tokenmill.read.sample import Sample
 from tokenmill.workflow.provenance import provenance_of
 from tokenmill.workflow.step import Step, make_step, named, remembered
-from tokenmill.workflow.steps.scores import ScoreSteps
+from tokenmill.workflow.steps.evaluations import EvaluationSteps
 
 
-class DatasetSteps(ScoreSteps):
+class DatasetSteps(EvaluationSteps):
     def _rows(self, selection: Selection, shard: Shard) -> list[Step]:
         scored = [self.score(selection.source, classifier, shard.ref.name) for classifier in selection.classifiers]
         return scored + self._files(selection.source, shard)
 
     def _selected(self, dataset: str, source: str, shard: str) -> tuple[dict[str, Any], list[Step]]:
-        """What a keep job and a pack job have in common: fields, and the steps before them."""
+        """What the jobs that select from a shard have in common: fields, and the steps before them."""
         selection, planned = self._selection(dataset, source), self.shard(source, shard)
         position = self.positions[source][shard] if selection.top else None
         top = [self.top(dataset, source)] if selection.top else []
         fields = {"selection": selection, "shard": planned.ref, "position": position}
         return fields, self._rows(selection, planned) + top
+
+    def _cleaned(self, dataset: str, source: str, shard: str) -> tuple[dict[str, Any], list[Step]]:
+        """The same for those that come after dedup."""
+        fields, upstream = self._selected(dataset, source, shard)
+        if cleaning := self._cleaning(dataset):
+            upstream += [self.copies(dataset)] if cleaning.dedup else []
+            upstream += map(self.ngrams, cleaning.decontaminate)
+        return fields | {"cleaning": cleaning}, upstream
+
+    def _cleaning(self, dataset: str) -> Cleaning | None:
+        given = self.datasets[dataset]
+        if given.dedup == "none" and not given.decontaminate:
+            return None
+        return Cleaning(dedup=given.dedup != "none", decontaminate=sorted({*given.decontaminate}))
+
+    def _dedup_method(self, dataset: str) -> dedup.Method:
+        methods = {name: each.dedup for name, each in self.datasets.items() if each.dedup != "none"}
+        return cast(dedup.Method, named(methods, dataset, "dataset with `dedup` named"))
 
     def _mix(self, dataset: str, weighted: bool) -> list[Ingredient]:
         return [
@@ -67,8 +86,22 @@ class DatasetSteps(ScoreSteps):
         return make_step(job, [output], *rows.values(), receipt=output)
 
     @remembered
-    def keep(self, dataset: str, source: str, shard: str) -> Step:
+    def sign(self, dataset: str, source: str, shard: str) -> Step:
         fields, upstream = self._selected(dataset, source, shard)
+        job = dedup.SignJob(dataset=dataset, method=self._dedup_method(dataset), **fields)
+        output = layout.SIGNATURES.format(dataset=dataset, source=source, shard=shard)
+        return make_step(job, [output], *upstream, receipt=output)
+
+    @remembered
+    def copies(self, dataset: str) -> Step:
+        method, folder = self._dedup_method(dataset), layout.COPIES.format(dataset=dataset)
+        sources = [(source, self.lists[source]) for source in self.plan.selections[dataset]]
+        job = dedup.CopiesJob(dataset=dataset, method=method, sources=sources)
+        return make_step(job, [folder], *self._each_shard(dataset, self.sign), receipt=f"{folder}/{dedup.REPORT_FILE}")
+
+    @remembered
+    def keep(self, dataset: str, source: str, shard: str) -> Step:
+        fields, upstream = self._cleaned(dataset, source, shard)
         output = layout.KEPT.format(dataset=dataset, source=source, shard=shard)
         return make_step(KeepJob(dataset=dataset, **fields), [output], *upstream, receipt=output)
 
@@ -107,7 +140,7 @@ class DatasetSteps(ScoreSteps):
 
     @remembered
     def pack(self, dataset: str, source: str, shard: str) -> Step:
-        (fields, upstream), settings = self._selected(dataset, source, shard), self._packing(dataset)
+        (fields, upstream), settings = self._cleaned(dataset, source, shard), self._packing(dataset)
         outputs = [
             pattern.format(dataset=dataset, split=split, source=source, shard=shard)
             for split in layout.SPLITS
@@ -124,3 +157,7 @@ class DatasetSteps(ScoreSteps):
         upstream = [*self._each_shard(dataset, self.pack), self.encoding(dataset), *self._fetched(settings.tokenizer)]
         job = packing.IndexJob(settings=settings, mix=self._mix(dataset, weighted=True))
         return make_step(job, [manifest, *outputs], *upstream, receipt=manifest)
+
+    def finished(self, dataset: str) -> Step:
+        """A dataset's last step."""
+        return self.index(dataset) if dataset in self.plan.tokenizers else self.count(dataset)

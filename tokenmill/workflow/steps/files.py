@@ -25,6 +25,7 @@ class FileSteps:
         self.plan, self.made = plan, dict[tuple[str, ...], Step]()
         self.sources, self.classifiers = _by_name(plan.config.sources), _by_name(plan.config.classifiers)
         self.datasets, self.models = _by_name(plan.config.datasets), plan.trained
+        self.evaluations = _by_name(plan.config.evaluations)
         models = [*plan.models.values(), *plan.tokenizers.values(), *(t.model for t in plan.templates.values())]
         starts = [model.start for model in self.models.values() if isinstance(model.start, ModelRef)]
         self._starts = {start.folder: start for start in starts}

@@ -1,7 +1,8 @@
-"""Steps that make models."""
+"""Steps that make models, and measure them."""
 
 from tokenmill import layout
 from tokenmill.convert.job import ConvertJob
+from tokenmill.evaluate.job import EvaluateJob
 from tokenmill.export import job as exporting
 from tokenmill.plan.models import ModelRef
 from tokenmill.train import job as training
@@ -40,3 +41,19 @@ class ModelSteps(DatasetSteps):
         )
         job = exporting.ExportJob(model=model, source=planned.source, settings=planned.settings)
         return make_step(job, [folder], *upstream, receipt=f"{folder}/{exporting.REPORT_FILE}")
+
+    @remembered
+    def evaluate(self, model: str, evaluation: str) -> Step:
+        (on, upstream), exported = self._data_of(evaluation), self.export(model)
+        job = EvaluateJob(
+            model=model,
+            evaluation=evaluation,
+            on=on,
+            settings=self.evaluations[evaluation].measuring,
+            trust_remote_code=self.plan.exported[model].settings.trust_remote_code,
+        )
+        output = layout.EVALUATION.format(model=model, evaluation=evaluation)
+        return make_step(job, [output], exported, *upstream, receipt=output)
+
+    def evaluate_all(self) -> list[Step]:
+        return [self.evaluate(model, evaluation) for model in self.plan.exported for evaluation in self.evaluations]

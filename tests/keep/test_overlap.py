@@ -1,0 +1,43 @@
+"""`decontaminate`."""
+
+import pytest
+
+from tests.drive import accounts_of, read_folder, run
+from tests.evaluate.tasks import choice_task
+from tests.tiny import PAGES, write_jsonl
+from tokenmill.errors import UserError
+
+WORDS = [f"word{at}" for at in range(30)]
+
+
+def dropped(packing, texts, **evaluation):
+    config = packing([*({"text": text} for text in texts), *PAGES[100:]], decontaminate="test")
+    config["sources"] += [{"name": "held", "path": "held.jsonl"}] * ("source" in evaluation)
+    run(config | {"evaluations": [{"name": "test", **evaluation}]})
+    rows = [row for row in read_folder("results/packed/data/train") if row["dropped"]]
+    assert {row["matches"] for row in rows} == {"test"} and accounts_of()["dropped"] == {"contaminated": len(rows)}
+    return [texts[row["row"] - 1] for row in rows]
+
+
+def test_thirteen_shared_words_drop_a_document_and_twelve_do_not(packing):
+    write_jsonl("held.jsonl", [{"text": " ".join(WORDS)}])
+    going = [f"Before {' '.join(WORDS[5:18])} after.", ",\n".join(WORDS[17:]).upper()]
+    staying = [f"Before {' '.join(WORDS[5:17])} after.", " ".join(WORDS[::-1])]
+    assert dropped(packing, going + staying, source="held") == going
+
+
+def test_a_short_text_is_looked_for_whole_and_a_very_short_one_only_as_a_whole_document(packing, messages):
+    write_jsonl("held.jsonl", [{"text": " ".join(WORDS[:8])}, {"text": "What is it?"}])
+    going, staying = [" ".join(WORDS), "what is it"], [" ".join(WORDS[1:]), "Tell me: what is it?"]
+    assert dropped(packing, going + staying, source="held") == going
+    assert "1 of them have under 8 words" in messages.text
+
+
+def test_a_tasks_question_is_looked_for_with_its_answer(packing):
+    task = choice_task(rows=[{"query": " ".join(WORDS[:10]), "choices": ["no", " ".join(WORDS[10:14])], "gold": 1}])
+    assert dropped(packing, [" ".join(WORDS[1:]), " ".join(WORDS[2:])], task=task) == [" ".join(WORDS[1:])]
+
+
+def test_an_unknown_evaluation_is_refused(packing):
+    with pytest.raises(UserError, match="decontaminate: no evaluation is named 'arc'"):
+        run(packing(decontaminate=["arc"]))

@@ -1,0 +1,80 @@
+import pytest
+from scipy import stats
+
+from tests.drive import plan
+from tests.tiny import ARCHITECTURE
+from tokenmill.keep.job import Selection
+from tokenmill.read.documents import Reading
+from tokenmill.report.comparison import compare
+from tokenmill.report.job import Group
+from tokenmill.report.thresholds import thresholds
+from tokenmill.workflow.groups import groups_of
+
+
+def compared(upward=True, error=None, **values):
+    groups = [
+        Group(name=name, models=[f"{name}{at}" for at in range(len(v))], dataset=None) for name, v in values.items()
+    ]
+    shared = {"higher_is_better": {"acc": upward}, "items": 9} | ({"acc_stderr": error} if error else {})
+    results = {f"{name}{at}": shared | {"acc": v} for name, each in values.items() for at, v in enumerate(each)}
+    (comparison,) = compare("test", groups, results)
+    return comparison
+
+
+def test_intervals_are_students_and_welchs():
+    a, b = [0.31, 0.35, 0.30], [0.36, 0.41, 0.33, 0.45]
+    comparison = compared(a=a, b=b)
+    first, (difference,) = comparison.estimates[0], comparison.differences
+    assert (first.mean - first.margin, first.mean + first.margin) == pytest.approx(
+        stats.ttest_1samp(a, 0).confidence_interval()
+    )
+    assert (difference.value - difference.margin, difference.value + difference.margin) == pytest.approx(
+        stats.ttest_ind(b, a, equal_var=False).confidence_interval()
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "verdict"),
+    [
+        ({"a": [1, 1.1, 0.9], "b": [2, 2.1, 1.9]}, "b is better"),
+        ({"a": [1, 1.1, 0.9], "b": [2, 2.1, 1.9], "upward": False}, "a is better"),
+        ({"a": [1, 1.1, 0.9], "b": [2, 2.1, 1.9], "upward": None}, "b is higher"),
+        ({"a": [1, 1.1, 0.9], "b": [1.1, 1.2, 1]}, "within the noise"),
+        ({"a": [1, 1], "b": [1, 1]}, "within the noise"),
+        # The seeds agree, but one item in fifty is no evidence.
+        ({"a": [0.3, 0.3], "b": [0.32, 0.32], "error": 0.065}, "within the noise"),
+        ({"a": [1, 1.1, 0.9], "b": [9]}, "no verdict"),
+    ],
+)
+def test_a_verdict_needs_more_than_noise(settings, verdict):
+    assert compared(**settings).differences[0].verdict.startswith(verdict)
+
+
+def test_a_group_is_the_models_that_differ_only_in_seed(packing):
+    def model(name, start=None, **train):
+        first = {"init_from": start} if start else {"architecture": ARCHITECTURE}
+        return {"name": name, "dataset": "data", "train": train, **first}
+
+    models = [model("a", seed=[0, 1]), model("b", seed=2, devices=2), model("again", seed=1), model("long", epochs=2)]
+    models += [model("tuned", "a", seed=[0, 1]), model("other", "long", seed=3), {"name": "x", "init_from": "long"}]
+    assert {group.name: group.models for group in groups_of(plan(packing() | {"models": models}).plan)} == {
+        "a+b": ["a-seed0", "a-seed1", "b"],
+        "tuned": ["tuned-seed0", "tuned-seed1"],
+        **{name: [name] for name in ("again", "long", "other", "x")},
+    }
+
+
+@pytest.mark.parametrize(
+    ("keep", "marks"),
+    [
+        ("int_score >= 3", [2.5]),
+        ("int_score > 3 and len(text) > 2", [3.5]),
+        ("int_score in [2, 3]", [1.5, 3.5]),
+        ("-0.5 < score <= 4.25", [-0.5, 4.25]),
+        ("edu.score > 1 or other.score > 2", [1]),
+        ("score > grade", []),
+    ],
+)
+def test_a_threshold_is_marked_where_the_score_turns_it(keep, marks):
+    selection = Selection(source="web", reading=Reading(text="text"), classifiers=["edu", "other"], keep=keep)
+    assert thresholds("data", selection, "edu") == marks

@@ -1,0 +1,131 @@
+import base64
+import contextlib
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.drive import read_folder, run
+from tests.report.browser import PHONE, opened
+from tests.tiny import ARCHITECTURE, PAGES, plain_ids, write_jsonl
+from tokenmill.read.documents import Documents
+from tokenmill.report.page import write_report
+
+MARKUP = "</blockquote><script>document.title = 'run'</script><img src=x.png> {{ 7 * 7 }} & " + "W" * 200
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory, tokenizer):
+    """Source `web` brings its own scores: 0.02, 0.04, ..."""
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("report")):
+        rows = [{"text": page["text"], "score": at / 50} for at, page in enumerate(PAGES[:120], 1)]
+        rows[49]["text"] = MARKUP
+        write_jsonl("<b>.jsonl", [*rows, rows[-1], {"text": "", "score": 0}])
+        write_jsonl("held.jsonl", PAGES[119:122])
+        write_jsonl("books.jsonl", PAGES[125:])
+        files = {"web": "<b>.jsonl", "held": "held.jsonl", "books": "books.jsonl"}
+        mix = [{"source": "web", "keep": "score >= 1 and text != '<i>'", "weight": 3}, {"source": "books", "weight": 1}]
+        datasets = {"all": {"mix": [{"source": "web"}, {"source": "held"}]}}
+        datasets["best"] = {"mix": mix, "dedup": "exact", "decontaminate": "bits"}
+        shared, train = (
+            {"tokenizer": tokenizer, "sequence_length": 32, "validation": 0},
+            {"seed": [0, 1], "batch_size": 4},
+        )
+        config = {
+            "sources": [{"name": name, "path": path, "shard_size": "30kB"} for name, path in files.items()],
+            "datasets": [{"name": name} | shared | own for name, own in datasets.items()],
+            "models": [
+                {"name": name, "dataset": name, "architecture": ARCHITECTURE, "train": train | {"steps": steps}}
+                for name, steps in (("all", 2), ("best", 4))
+            ],
+            "evaluations": [{"name": "bits", "source": "held", "max_length": 64}],
+        }
+        run(config, report=True)
+    with opened(folder / "results/report.html") as page:
+        yield page, folder, rows
+
+
+def table(page, selector):
+    return [row.strip().split("\t") for row in page.locator(f"{selector} tr").all_inner_texts()[1:]]
+
+
+def test_it_fits_a_phone_and_every_chart_shows(whole):
+    page = whole[0]
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
+    assert page.locator("nav a").count() == page.locator("section").count() == 6
+
+
+def test_the_pages_beside_a_threshold_are_shown_as_text(whole):
+    page = whole[0]
+    for side, lines in (("above", [52, 51, 50]), ("below", [49, 48, 47])):
+        captions = [f"{line / 50:.3f} <b>.jsonl, line {line}" for line in lines]
+        assert page.locator(f".{side} figcaption").all_inner_texts() == captions
+    assert page.locator(".above blockquote").last.inner_text() == MARKUP
+    assert page.title() == "tokenmill report" and not page.locator("script, i").count()
+    assert b'id="threshold 1"' in base64.b64decode(page.locator("#scores img").get_attribute("src").partition(",")[2])
+
+
+def test_the_funnel_accounts_for_every_row_and_token(whole, tokenizer):
+    page, _, rows = whole
+    sizes = [len(ids) for ids in plain_ids(tokenizer, [row["text"] for row in rows])]
+    found = table(page, "#funnel article:nth-child(2) table:nth-of-type(1)")
+    assert [[what.strip(), *(int(each.replace(",", "")) for each in figures)] for what, *figures in found] == [
+        ["read", 122, sum(sizes) + sizes[-1]],
+        ["dropped by keep", 49, sum(sizes[:49])],
+        ["dropped as empty", 1, 0],
+        ["dropped as copies, by dedup", 1, sizes[-1]],
+        ["dropped by decontaminate", 1, sizes[-1]],
+        ["packed for training", 70, sum(sizes[49:-1])],
+    ]
+    web, books = table(page, "#funnel article:nth-child(2) .mix")
+    assert (web[2], books[2]) == ("75.0%", "25.0%") and web[3].split()[0] == "75.0%"
+
+
+def test_the_comparison_has_the_groups_means_and_says_what_is_unfair(whole):
+    page, folder, _ = whole
+    for name, seeds, mean, interval in table(page, "#comparison"):
+        results = folder.glob(f"results/evaluations/{name}-seed*/bits.json")
+        a, b = (json.loads(path.read_text())["bits_per_byte"] for path in results)
+        # Student's t for one degree of freedom.
+        assert (seeds, mean, interval) == ("2", f"{(a + b) / 2:.4f}", f"± {12.7062 * abs(a - b) / 2:.4f}")
+    assert page.locator("#comparison li").inner_text().startswith("best minus all is")
+    cautions = page.locator(".caution").all_inner_texts()
+    expected = [
+        "token budgets differ: all 256, best 5",
+        "passes over the data differ",
+        "trained on 32",
+        "trained on 32",
+    ]
+    for caution, words in zip(cautions, [*expected, "which dataset all trains on"], strict=True):
+        assert words in caution
+
+
+def test_a_config_that_only_scores_has_a_report(bert):
+    write_jsonl("pages.jsonl", PAGES[:40])
+    source = {"name": "web", "path": "pages.jsonl", "shard_size": "10kB", "score_with": "edu"}
+    config = {"sources": [source], "classifiers": [{"name": "edu", "model": bert, "backend": "torch"}]}
+    run(config, report=True)
+    page = Path("results/report.html").read_text()
+    assert re.findall(r'<section id="(\w+)', page) == ["scores", "time", "versions"]
+    assert "40 of 40 rows have a score" in page
+
+    run(config | {"datasets": [{"name": "data", "mix": [{"source": "web", "top": 0.25}]}]}, report=True)
+    scores = sorted((row["score"] for row in read_folder("results/scored/web/edu")), reverse=True)
+    shown = re.findall(r"<figcaption><b>(.*?)</b>", Path("results/report.html").read_text())
+    assert shown == [f"{score:.3f}" for score in scores[7:13]]
+
+
+def test_it_reads_no_more_rows_of_a_larger_source_and_does_without_a_deleted_one(monkeypatch):
+    write_jsonl("pages.jsonl", [{"text": f"Page {at}", "score": at % 5} for at in range(3000)])
+    source = {"name": "web", "path": "pages.jsonl", "shard_size": "4kB"}
+    steps = run({"sources": [source], "datasets": [{"name": "data", "mix": [{"source": "web", "keep": "score > 2"}]}]})
+    read, document = [], Documents.of
+    monkeypatch.setattr("tokenmill.report.scores.SAMPLE_ROWS", 80)
+    monkeypatch.setattr(Documents, "of", lambda self, row: read.append(row) or document(self, row))
+    write_report(steps.report().job)
+    assert 70 < len(read) <= 80
+    Path("pages.jsonl").unlink()
+    write_report(steps.report().job)
+    assert re.search("No pages can be shown: .*pages.jsonl", Path("results/report.html").read_text())

@@ -1,0 +1,1 @@
+"""Measuring exported models: bits per byte on a source, and tasks of lm-evaluation-harness."""

@@ -1,0 +1,135 @@
+"""Tasks of lm-evaluation-harness, which is optional.
+
+The harness calls `datasets.load_dataset` whenever it builds a task, and has no setting to do otherwise. The fetch job
+stores what those calls return, and later jobs answer them from there: they need no network, and see the same rows.
+"""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from tokenmill import layout
+from tokenmill.config.evaluation import Measuring
+from tokenmill.errors import UserError, first_line, suggest
+from tokenmill.evaluate.job import FetchedTask, FetchTaskJob, Task
+from tokenmill.evaluate.pin import require_unchanged
+from tokenmill.progress import log
+from tokenmill.stored import digest, new_folder
+
+# The logits of a batch are held whole.
+_BATCH_ON_A_CPU = 4
+
+
+def _stored(folder: Path, arguments: tuple[Any, ...], options: dict[str, Any]) -> Path:
+    return folder / digest(repr([arguments, sorted(options.items())]))[:12]
+
+
+@contextmanager
+def _loaded(task: Task, load_dataset: Callable[..., Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Yield the harness's task manager, and what it loaded."""
+    import datasets
+    from lm_eval.tasks import TaskManager
+
+    require_unchanged(task)
+    datasets.disable_caching()
+    datasets.disable_progress_bars()
+    # Finding the harness's own tasks takes seconds, and a file needs them only to make a group of them.
+    manager = TaskManager(include_defaults=not task.files or b"group:" in Path(task.name).read_bytes())
+    if not task.files and task.name not in manager.all_tasks:
+        raise UserError(
+            f"the harness has no task {task.name!r}. {suggest(task.name, manager.all_tasks)} A task file's name ends "
+            "in .yaml."
+        )
+    try:
+        with patch.object(datasets, "load_dataset", load_dataset):
+            yield manager, manager.load([task.name])
+    except UserError:
+        raise
+    except Exception as error:  # A task's templates and functions may raise anything.
+        cause = error.__cause__ or error
+        raise UserError(f"task {task.name}: {type(cause).__name__}: {first_line(cause)}") from None
+
+
+def fetch_task(job: FetchTaskJob) -> None:
+    import datasets
+
+    # Else each load is reported to a server that counts them.
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+    download = datasets.load_dataset
+    with new_folder(layout.path(layout.FETCHED_TASK, key=job.key)) as folder:
+
+        def storing(*arguments: Any, **options: Any) -> Any:
+            if not (target := _stored(folder, arguments, options)).exists():
+                # The shared cache knows a local file by its date.
+                with tempfile.TemporaryDirectory(dir=folder) as cache:
+                    download(*arguments, **options | {"cache_dir": cache}).save_to_disk(target)
+            return datasets.load_from_disk(target)
+
+        with _loaded(job.task, storing) as (_, loaded):
+            log.info(f"{sum(len(task.eval_docs) for task in loaded['tasks'].values()):,} items")
+
+
+@contextmanager
+def _fetched(on: FetchedTask) -> Iterator[tuple[Any, dict[str, Any]]]:
+    import datasets
+
+    def stored(*arguments: Any, **options: Any) -> Any:
+        if not (path := _stored(Path(on.folder), arguments, options)).exists():
+            raise UserError(f"task {on.task.name} asks for data that {on.folder} lacks. Delete that and run again.")
+        return datasets.load_from_disk(os.fspath(path))
+
+    with _loaded(on.task, stored) as found:
+        yield found
+
+
+def task_texts(on: FetchedTask) -> Iterator[str]:
+    """Yield what the model would be shown of each item, without examples: its prompt, followed by each answer."""
+    with _fetched(on) as (_, loaded):
+        for task in loaded["tasks"].values():
+            task.set_config("num_fewshot", 0)
+            task.set_config("description", "")
+            task.build_all_requests()
+            for request in task.instances:
+                yield "".join(each for each in request.args if isinstance(each, str))
+
+
+def run_task(on: FetchedTask, model: Any, tokenizer: Any, length: int, settings: Measuring) -> dict[str, Any]:
+    from lm_eval import simple_evaluate
+    from lm_eval.models.huggingface import HFLM
+
+    with _fetched(on) as (manager, loaded):
+        tasks = loaded["tasks"].values()
+        if settings.num_fewshot and all(task.get_config("num_fewshot") == 0 for task in tasks):
+            raise UserError(f"task {on.task.name} allows no examples, so the harness would ignore `num_fewshot`.")
+        whole_texts = any(task.get_config("output_type") == "loglikelihood_rolling" for task in tasks)
+        batch = "auto" if model.device.type == "cuda" else 1 if whole_texts else _BATCH_ON_A_CPU
+        found = simple_evaluate(
+            HFLM(model, tokenizer=tokenizer, batch_size=batch, max_length=length),
+            tasks=[on.task.name],
+            task_manager=manager,
+            limit=settings.limit,
+            num_fewshot=settings.num_fewshot,
+            log_samples=False,
+        )
+    return _flat(found, next(iter(loaded["groups"]), None))
+
+
+def _flat(found: dict[str, Any], group: str | None) -> dict[str, Any]:
+    """The figures of a task or of its group go to the top. Where there are none, each task's do, under its name."""
+    figures = {
+        name: {key.removesuffix(",none"): value for key, value in row.items() if "," in key and value != "N/A"}
+        for name, row in found["results"].items()
+    }
+    own = figures.get(group or "") or (next(iter(figures.values())) if len(figures) == 1 else None)
+    top = own or {f"{name}/{key}": value for name, row in figures.items() for key, value in row.items()}
+    upward = {metric: up for row in found["higher_is_better"].values() for metric, up in row.items()}
+    metrics = [key for key, value in top.items() if "_stderr" not in key and isinstance(value, int | float)]
+    return top | {
+        "higher_is_better": {key: upward.get(key.rpartition("/")[2].partition(",")[0]) for key in metrics},
+        "items": sum(each["effective"] for each in found["n-samples"].values()),
+        "tasks": figures,
+    }

@@ -1,0 +1,79 @@
+"""A harness task's identity, found without importing the harness or running a task's code."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tokenmill.errors import UserError
+from tokenmill.evaluate.job import HARNESS, Task
+from tokenmill.plan import store
+from tokenmill.plan.files import find, normal
+from tokenmill.plan.hashing import ScanCache, hash_file
+
+
+class _Function(str):
+    pass
+
+
+class _Loader(yaml.SafeLoader):
+    pass
+
+
+_Loader.add_constructor("!function", lambda _, node: _Function(node.value))
+
+
+def pin_task(given: str, cache: ScanCache) -> Task:
+    try:
+        harness = version(HARNESS)
+    except PackageNotFoundError:
+        raise UserError("a `task` needs lm-evaluation-harness. In the checkout: pip install -e '.[eval]'") from None
+    if not given.endswith((".yaml", ".yml")):
+        return Task(name=given, harness=harness)
+    files = {file: cache.get(file, "hash", partial(hash_file, file)) for file in _files(normal(given), ())}
+    return Task(name=normal(given), harness=harness, files=store.put(files))
+
+
+def require_unchanged(task: Task) -> None:
+    for file, planned in store.get(task.files).items() if task.files else ():
+        if hash_file(file) != planned:
+            raise UserError(f"{file} changed after this run was planned. Run Snakemake again.")
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
+
+
+def _files(path: str, including: tuple[str, ...]) -> Iterator[str]:
+    """Yield a task file, those that it includes, the Python files that it names and its local data."""
+    if path in including:
+        raise UserError(f"{path} includes itself.")
+    if not os.path.isfile(path):
+        raise UserError(f"there is no task file {path}. Relative paths start at {Path.cwd()}.")
+    try:
+        task = yaml.load(Path(path).read_bytes(), _Loader)
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(task, dict):
+        raise UserError(f"{path} does not hold the keys of a task.")
+    yield path
+    folder = Path(path).parent
+    for included in _texts(task.get("include")):
+        yield from _files(normal(str(folder / included)), (*including, path))
+    for function in (each for each in _texts(task) if isinstance(each, _Function)):
+        if (module := folder / f"{function.rpartition('.')[0].replace('.', '/')}.py").is_file():
+            yield normal(str(module))
+    data, options = str(task.get("dataset_path")), task.get("dataset_kwargs")
+    if os.path.isdir(data):
+        yield from sorted(normal(str(file)) for file in Path(data).rglob("[!.]*") if file.is_file())
+    elif "/" not in data and isinstance(options, dict):
+        named = _texts([options.get("data_files"), options.get("data_dir")])
+        yield from find([each for each in named if "://" not in each])

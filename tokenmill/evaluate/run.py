@@ -1,0 +1,56 @@
+"""The evaluate job. It measures the export, so that the figures are those of the model that others will load."""
+
+import math
+from itertools import islice
+from typing import Any
+
+import torch
+import transformers
+
+from tokenmill import hardware, layout, versions
+from tokenmill.convert import stock
+from tokenmill.errors import UserError
+from tokenmill.evaluate.bits import bits_per_byte
+from tokenmill.evaluate.harness import run_task
+from tokenmill.evaluate.job import HARNESS, RESULT_VERSION, EvaluateJob, HeldOut
+from tokenmill.evaluate.texts import source_texts
+from tokenmill.progress import log
+from tokenmill.stored import write_json
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+# The harness's, for a model that states none.
+_CONTEXT = 2048
+
+
+def evaluate_model(job: EvaluateJob, threads: int) -> None:
+    torch.set_num_threads(threads)
+    try:
+        with hardware.enough_memory("Lower its `max_length`, or set `precision: bf16`."):
+            result = _measure(job)
+        figures = {metric: result[metric] for metric in result["higher_is_better"]}
+        for metric in (metric for metric, value in figures.items() if not math.isfinite(value)):
+            raise UserError(f"{metric} is not finite.")
+    except UserError as error:
+        raise UserError(f"evaluations[{job.evaluation}], on model {job.model}: {error}") from None
+    used = versions("torch", "transformers", *([] if isinstance(job.on, HeldOut) else [HARNESS]))
+    target = layout.path(layout.EVALUATION, model=job.model, evaluation=job.evaluation)
+    write_json(target, {**result, "version": RESULT_VERSION, "made_by": job.digest, "versions": used})
+    log.info(f"{', '.join(f'{metric} {value:.4f}' for metric, value in figures.items())} on {result['items']:,} items")
+
+
+def _measure(job: EvaluateJob) -> dict[str, Any]:
+    folder, settings = layout.path(layout.MODEL, model=job.model), job.settings
+    model = stock.load_whole(folder, _DTYPES[settings.precision], job.trust_remote_code)
+    with stock.loading("its tokenizer"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=job.trust_remote_code)
+    context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    if context and (settings.max_length or 0) > context:
+        raise UserError(f"`max_length` is {settings.max_length:,}, but the model takes {context:,} tokens at most.")
+    length, device = settings.max_length or context or _CONTEXT, hardware.claim(hardware.best_device())
+    hardware.warn_if_emulated(settings.precision, device)
+    model.to(device)
+    if isinstance(job.on, HeldOut):
+        result = bits_per_byte(islice(source_texts(job.on), settings.limit), model, tokenizer, length)
+    else:
+        result = run_task(job.on, model, tokenizer, length, settings)
+    return result | settings.model_dump() | {"max_length": length, "machine": hardware.describe(device)}

@@ -1,0 +1,116 @@
+"""Groups of models side by side, and whether their differences are more than noise.
+
+There are two kinds of noise: another seed gives another model, and other items would give another figure. The first is
+estimated from the seeds. The second is the standard error that the harness reports, counted in full for each group
+although they share the items, which errs towards "within the noise".
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import pandas as pd
+from scipy.special import stdtrit
+
+from tokenmill import layout
+from tokenmill.evaluate.job import RESULT_VERSION
+from tokenmill.report.job import Group
+from tokenmill.stored import read_json
+
+CONFIDENCE = 0.95
+# With more groups, each is compared with the first alone.
+_ALL_PAIRS_UP_TO = 5
+
+# By model.
+Results = dict[str, dict[str, Any]]
+
+
+@dataclass
+class Estimate:
+    group: str
+    values: list[float]
+    item_error: float = 0.0
+
+    @property
+    def mean(self) -> float:
+        return math.fsum(self.values) / len(self.values)
+
+    @property
+    def margin(self) -> float | None:
+        return margin_of(self)
+
+
+def margin_of(*estimates: Estimate) -> float | None:
+    """Return half the interval of one mean, or of the difference of two (Welch's). One seed gives none."""
+    if any(len(each.values) < 2 for each in estimates):
+        return None
+    by_seeds = [(pd.Series(each.values).sem() ** 2, len(each.values) - 1) for each in estimates]
+    variance = sum(part for part, _ in by_seeds) + sum(each.item_error**2 for each in estimates)
+    doubt = sum(part**2 / freedom for part, freedom in by_seeds)
+    return float(stdtrit(variance**2 / doubt if doubt else math.inf, (1 + CONFIDENCE) / 2) * math.sqrt(variance))
+
+
+class Difference(NamedTuple):
+    later: str
+    earlier: str
+    value: float
+    margin: float | None
+    higher_is_better: bool | None
+
+    @property
+    def is_clear(self) -> bool:
+        return self.margin is not None and abs(self.value) > self.margin
+
+    @property
+    def verdict(self) -> str:
+        if self.margin is None:
+            return "no verdict: one seed does not show the noise"
+        if not self.is_clear:
+            return "within the noise"
+        if self.higher_is_better is None:
+            return f"{self.later} is {'higher' if self.value > 0 else 'lower'}"
+        return f"{self.later if (self.value > 0) == self.higher_is_better else self.earlier} is better"
+
+    def __str__(self) -> str:
+        margin = "" if self.margin is None else f" ± {self.margin:.4f}"
+        return f"{self.later} minus {self.earlier} is {self.value:+.4f}{margin}: {self.verdict}"
+
+
+@dataclass
+class Comparison:
+    evaluation: str
+    metric: str
+    higher_is_better: bool | None
+    items: int
+    estimates: list[Estimate]
+
+    @property
+    def differences(self) -> list[Difference]:
+        pairs = list(combinations(self.estimates, 2))
+        return [
+            Difference(b.group, a.group, b.mean - a.mean, margin_of(a, b), self.higher_is_better)
+            for a, b in pairs[: None if len(self.estimates) <= _ALL_PAIRS_UP_TO else len(self.estimates) - 1]
+        ]
+
+
+def load_results(evaluation: str, groups: list[Group]) -> Results:
+    return {
+        model: read_json(layout.path(layout.EVALUATION, model=model, evaluation=evaluation), RESULT_VERSION)
+        for group in groups
+        for model in group.models
+    }
+
+
+def compare(evaluation: str, groups: list[Group], results: Results) -> Iterator[Comparison]:
+    table, first = pd.DataFrame.from_dict(results, orient="index"), next(iter(results.values()))
+    for metric, upward in first["higher_is_better"].items():
+        # The harness puts the name of a filter last.
+        name, comma, filter_ = metric.partition(",")
+        errors = table.get(f"{name}_stderr{comma}{filter_}", pd.Series(0.0, table.index)).fillna(0)
+        estimates = [
+            Estimate(group.name, table[metric][group.models].tolist(), math.sqrt((errors[group.models] ** 2).mean()))
+            for group in groups
+        ]
+        yield Comparison(evaluation, metric, upward, first["items"], estimates)

@@ -1,0 +1,40 @@
+"""What a trained model's checkpoint says of its run."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pandas as pd
+
+from tokenmill import layout
+from tokenmill.stored import read_json
+from tokenmill.train.job import LOSSES_FILE, REPORT_FILE, REPORT_VERSION
+
+
+@dataclass
+class Run:
+    model: str
+    report: dict[str, Any]
+    losses: pd.DataFrame
+
+    @classmethod
+    def load(cls, model: str) -> Self:
+        folder = layout.path(layout.CHECKPOINT, model=model)
+        return cls(model, read_json(folder / REPORT_FILE, REPORT_VERSION), pd.read_csv(folder / LOSSES_FILE))
+
+    @property
+    def stages(self) -> list[dict[str, Any]]:
+        """The reports of this run and of those of ours that it went on from."""
+        found = [self.report]
+        while earlier := (found[-1]["start"] or {}).get("run"):
+            found.append(earlier)
+        return found
+
+    @property
+    def tokens(self) -> int:
+        return sum(stage["tokens"] for stage in self.stages)
+
+    @property
+    def largest_rise(self) -> tuple[int, float] | None:
+        """The step at which the training loss rose most, and by how much."""
+        rises = self.losses.set_index("step")["train_loss"].dropna().diff()
+        return (int(rises.idxmax()), float(rises.max())) if rises.max() > 0 else None

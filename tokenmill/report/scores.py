@@ -1,0 +1,122 @@
+"""How a source's scores are spread, and the pages that lie nearest to each threshold."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from tokenmill import layout
+from tokenmill.errors import UserError
+from tokenmill.keep.job import SCORE, Selection
+from tokenmill.keep.rows import Rows
+from tokenmill.keep.verdicts import number
+from tokenmill.plan.shards import ShardRef, load_list
+from tokenmill.read.cells import BadRow
+from tokenmill.read.documents import Documents, text_of
+from tokenmill.read.origins import place
+from tokenmill.read.tables import table_errors
+from tokenmill.report.job import Dataset, Scores
+from tokenmill.report.thresholds import thresholds
+from tokenmill.score.choice import Choice
+from tokenmill.score.histogram import Histogram
+from tokenmill.score.job import SCORED_VERSION
+from tokenmill.score.screen.audit import Audit
+from tokenmill.stored import parquet_notes
+
+SAMPLE_SHARDS, SAMPLE_ROWS = 8, 8000
+_PAGES_A_SIDE = 3
+_CHARACTERS = 500
+
+
+class Page(NamedTuple):
+    score: float
+    file: str
+    row: int
+    text: str
+
+    @property
+    def place(self) -> str:
+        return place(self.file, self.row)
+
+
+class Threshold(NamedTuple):
+    score: float
+    datasets: list[str]
+    # Both from the highest score down.
+    above: list[Page]
+    below: list[Page]
+
+
+@dataclass
+class Spread:
+    of: Scores
+    histogram: Histogram = field(default_factory=Histogram)
+    accounts: Counter[str] = field(default_factory=Counter)
+    ran_on: set[str] = field(default_factory=set)
+    audit: Audit | None = None
+    thresholds: list[Threshold] = field(default_factory=list)
+    sampled: int = 0
+    # Why there are no pages to show.
+    unread: str | None = None
+
+
+def spread_of(scores: Scores, datasets: list[Dataset]) -> Spread:
+    spread, shards, users = Spread(scores), load_list(scores.shards), dict[float, list[str]]()
+    for dataset in datasets:
+        for entry in (entry for entry in dataset.mix if entry.selection.source == scores.source):
+            for score in thresholds(dataset.name, entry.selection, scores.classifier):
+                users.setdefault(score, []).append(dataset.name)
+    pages = list[Page]()
+    try:
+        pages = sorted(_sample(scores, shards), reverse=True) if users or not scores.classifier else []
+    except (UserError, FileNotFoundError) as error:
+        # Source files may be deleted once they are packed, and are not fetched again for the sake of a few pages.
+        spread.unread = str(error)
+    spread.sampled = len(pages)
+    for score, names in sorted(users.items()):
+        at = sum(page.score >= score for page in pages)
+        spread.thresholds.append(Threshold(score, names, pages[:at][-_PAGES_A_SIDE:], pages[at:][:_PAGES_A_SIDE]))
+    if scores.classifier:
+        _add_footers(spread, scores.classifier, shards)
+    else:
+        spread.histogram = Histogram.of(np.array([page.score for page in pages]))
+    return spread
+
+
+def _add_footers(spread: Spread, classifier: str, shards: list[ShardRef]) -> None:
+    names = {"source": spread.of.source, "classifier": classifier}
+    for shard in shards:
+        with table_errors(path := layout.path(layout.SCORED, shard=shard.name, **names)):
+            notes = parquet_notes(pq.read_metadata(path).metadata, path, SCORED_VERSION)
+        spread.histogram += Histogram(**notes["histogram"])
+        spread.accounts.update(notes["accounts"])
+        spread.ran_on.add(f"{notes['machine']['hardware']} ({Choice(**notes['choice'])})")
+    spread.audit = Audit.load(layout.path(layout.AUDIT, **names)) if spread.of.screened else None
+
+
+def _sample(scores: Scores, shards: list[ShardRef]) -> Iterator[Page]:
+    """Yield those with a score among the first rows of a few shards, spread evenly over the source."""
+    classifiers = [scores.classifier] if scores.classifier else []
+    selection = Selection(source=scores.source, reading=scores.reading, classifiers=classifiers)
+    documents, chosen = Documents(scores.reading), shards[:: max(1, math.ceil(len(shards) / SAMPLE_SHARDS))]
+    for shard in chosen:
+        rows = Rows(selection, shard)
+        read = (pair for _, found, cells in rows.batches([SCORE]) for pair in zip(found, cells, strict=True))
+        first = []
+        for index, (row, cells) in enumerate(islice(read, SAMPLE_ROWS // len(chosen))):
+            # A bad row is one that `keep` dropped.
+            with suppress(BadRow):
+                if math.isfinite(score := number(cells[SCORE])):
+                    first.append((index, score, _opening(text_of(documents.of(row)))))
+        files, numbers = rows.origins.arrays()
+        yield from (Page(score, rows.origins.files[files[at]], int(numbers[at]), text) for at, score, text in first)
+
+
+def _opening(text: str) -> str:
+    return text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]} […]"

@@ -1,0 +1,67 @@
+"""Which blocks each step of a run reads. What that follows from is saved first, so a run that failed can be traced."""
+
+from pathlib import Path
+from typing import Self
+
+from tokenmill import layout
+from tokenmill.config.training import Recipe
+from tokenmill.errors import UserError, suggest
+from tokenmill.pack.manifest import Manifest
+from tokenmill.stored import canonical, digest, read_json, write_json
+from tokenmill.train import schedule
+from tokenmill.train.order import Order
+
+VERSION = 1
+
+
+def _content(manifest: Manifest) -> str:
+    return digest(canonical(manifest.model_dump(include={"sequence_length", "weights", "chunks"})))
+
+
+class Course:
+    """Steps are counted from 1."""
+
+    def __init__(self, manifest: Manifest, recipe: Recipe) -> None:
+        self.manifest, self._recipe, self._blocks = manifest, recipe, manifest.blocks("train")
+        self._order, self._total = Order(self._blocks, manifest.weights, recipe.seed), sum(self._blocks.values())
+        self._positions = schedule.blocks_in_run(recipe, self._total, manifest.sequence_length)
+        self.steps = -(-self._positions // recipe.batch_size)
+
+    def save(self, model: str, dataset: str) -> None:
+        saved = {"dataset": dataset, "data": _content(self.manifest), "train": self._recipe.model_dump()}
+        write_json(layout.path(layout.ORDER, model=model), {"version": VERSION, **saved})
+
+    @classmethod
+    def load(cls, model: str) -> tuple[Self, Path]:
+        """Return the course of a model's latest run, and its dataset's folder."""
+        if not (path := layout.path(layout.ORDER, model=model)).exists():
+            names = [each.parent.name for each in Path().glob(layout.ORDER.format(model="*"))]
+            raise UserError(f"no model named {model!r} began training under {Path.cwd()}. {suggest(model, names)}")
+        saved = read_json(path, VERSION)
+        manifest = Manifest.load(folder := layout.path(layout.PACKED, dataset=saved["dataset"]))
+        if _content(manifest) != saved["data"]:
+            raise UserError(
+                f"dataset {saved['dataset']!r} has changed since {model} was trained on it, so its blocks are no "
+                "longer those that the steps read. Pack it again as it was."
+            )
+        return cls(manifest, Recipe.model_validate(saved["train"])), folder
+
+    def _positions_after(self, step: int) -> int:
+        return min(step * self._recipe.batch_size, self._positions)
+
+    def blocks_of(self, step: int) -> list[int]:
+        return [self._order[at] for at in range(self._positions_after(step - 1), self._positions_after(step))]
+
+    def steps_of(self, block: int) -> list[int]:
+        return [at // self._recipe.batch_size + 1 for at in self._order.positions_of(block, self._positions)]
+
+    def passes(self, step: int) -> float:
+        return self._positions_after(step) / self._total
+
+    def passes_by_source(self, step: int) -> dict[str, float]:
+        """Without weights the sources are shuffled together, so each has had the whole's passes, give or take."""
+        blocks = {source: count for source, count in self._blocks.items() if count}
+        if not self.manifest.weights:
+            return dict.fromkeys(blocks, self.passes(step))
+        drawn = dict(zip(self.manifest.sources, self._order.drawn(self._positions_after(step)), strict=True))
+        return {source: drawn[source] / count for source, count in blocks.items()}

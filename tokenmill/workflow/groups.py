@@ -1,0 +1,36 @@
+"""Models that differ only in seed, whether one entry of the config lists the seeds or several entries have one each."""
+
+from tokenmill.plan.models import ModelRef
+from tokenmill.report.job import Group
+from tokenmill.stored import canonical
+from tokenmill.workflow.plan import Plan
+
+
+def groups_of(plan: Plan) -> list[Group]:
+    def settings(model: str | ModelRef | None) -> object:
+        if not isinstance(model, str):
+            return model and model.identity
+        own = plan.trained[model]
+        recipe = own.recipe.model_dump(exclude={"seed"})
+        return [own.dataset, own.given.architecture, recipe, settings(own.start)]
+
+    def seeds(model: str | ModelRef | None) -> list[int]:
+        return [plan.trained[model].recipe.seed, *seeds(plan.trained[model].start)] if isinstance(model, str) else []
+
+    found: dict[str, list[str]] = {}
+    for model, exported in plan.exported.items():
+        key = model
+        if planned := plan.trained.get(model):
+            key = canonical([settings(model), exported.settings.model_dump(include={"dtype", "rope_scaling"})])
+            # The same model twice would pass for two seeds that agree.
+            if any(seeds(other) == seeds(model) for other in found.get(key, ())):
+                key += planned.given.name
+        found.setdefault(key, []).append(model)
+    return [_group(plan, models) for models in found.values()]
+
+
+def _group(plan: Plan, models: list[str]) -> Group:
+    if models[0] not in plan.trained:
+        return Group(name=models[0], models=models, dataset=None)
+    names = dict.fromkeys(plan.trained[model].given.name for model in models)
+    return Group(name="+".join(names), models=models, dataset=plan.trained[models[0]].dataset)
