@@ -14,6 +14,9 @@ from tests.hub_uploads import TOKEN
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 # Jobs share the cores with the other test process, and a thread that spins while it waits would hold one.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+# The first backward pass starts a thread for each device, and then forked processes may make none. Tracing a model
+# pretends that there is a GPU, so that pass must come before.
+torch.ones(1, requires_grad=True).backward()
 
 
 def pytest_collection_modifyitems(items):

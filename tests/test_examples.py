@@ -14,7 +14,7 @@ from tokenmill.config.load import read
 
 def row(text):
     turns = [{"from": "human", "value": text[:50]}, {"from": "gpt", "value": text[50:]}]
-    columns = ("text", "instruction", "input", "output", "question", "answer_with_tags")
+    columns = ("text", "instruction", "input", "output", "question", "answer_with_tags", "page")
     return dict.fromkeys(columns, text) | {"conversations": turns, "messages": turns}
 
 
@@ -25,15 +25,21 @@ def test_a_recipe_loads_and_packs_every_source(name, hub, tokenizer, bert):
     for repo, folder in (("HuggingFaceTB/SmolLM2-135M", "model"), ("HuggingFaceFW/fineweb-edu-classifier", bert)):
         hub.commit(repo, {path.name: path.read_bytes() for path in Path(folder).iterdir()})
     splits = [{"split": split, "path": f"{split}.json"} for split in ("train", "test")]
-    files = {each["path"]: json.dumps([row(page["text"]) for page in PAGES[:10]]).encode() for each in splits}
-    for source in config["sources"]:
+    for at, source in enumerate(config["sources"]):
+        rows = json.dumps([row(page["text"]) for page in PAGES[10 * at : 10 * at + 10]]).encode()
+        files = {each["path"]: rows for each in splits}
         subsets = {other.get("subset", "default") for other in config["sources"] if other["hub"] == source["hub"]}
         card = yaml.safe_dump({"configs": [{"config_name": each, "data_files": splits} for each in sorted(subsets)]})
         hub.commit(source["hub"], files | {"README.md": f"---\n{card}---\n".encode()})
-    run(config, skip=["train", "export"])
-    for source in config["sources"]:
-        accounts = accounts_of(source["name"], config["datasets"][0]["name"])
-        assert accounts["rows"] == (20 if {"split", "files"} & source.keys() else 10)
+    # tests/evaluate runs this task, which takes long to find.
+    config["evaluations"] = [each for each in config.get("evaluations", []) if each.get("task") != "arc_easy"]
+    for dataset in config["datasets"]:
+        dataset["decontaminate"] = [name for name in dataset.get("decontaminate", []) if name != "arc"]
+    run(config, skip=["train", "export", "evaluate"])
+    sources = {source["name"]: source for source in config["sources"]}
+    for dataset, source in ((each["name"], entry["source"]) for each in config["datasets"] for entry in each["mix"]):
+        accounts = accounts_of(source, dataset)
+        assert accounts["rows"] == (20 if {"split", "files"} & sources[source].keys() else 10)
         assert accounts["learned"]["train"] > 0
 
 

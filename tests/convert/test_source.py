@@ -97,7 +97,7 @@ def test_a_missing_weight_and_a_cut_file_are_refused(tokenizer):
     save_language_model("theirs", tokenizer, tie_word_embeddings=True)
     file = Path("theirs/config.json")
     file.write_text(json.dumps(json.loads(file.read_text()) | {"tie_word_embeddings": False}))
-    with pytest.raises(UserError, match="misses or ignores 1 weights, such as lm_head"):
+    with pytest.raises(UserError, match="lacks 1 weights, such as lm_head"):
         convert("theirs")
     Path("theirs/model.safetensors").write_bytes(Path("theirs/model.safetensors").read_bytes()[:-9])
     with pytest.raises(UserError, match="cannot go on from theirs: transformers cannot load it"):
@@ -108,7 +108,7 @@ def test_the_gate_refuses_a_corrupted_conversion_and_writes_nothing(tokenizer, m
     save_language_model("theirs", tokenizer)
     right, name = weights.to_litgpt, "transformer.h.1.attn.qkv.weight"
     monkeypatch.setattr(weights, "to_litgpt", lambda *given: (state := right(*given)) | {name: state[name].flip(0)})
-    with pytest.raises(UserError, match="logits in transformers and in litgpt differ"):
+    with pytest.raises(UserError, match="its logits and its source's differ"):
         convert("theirs")
     assert files_under("results") == []
 

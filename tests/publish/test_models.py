@@ -38,6 +38,7 @@ def assert_same(name, model):
 def test_only_the_publish_target_uploads_and_the_token_is_nowhere(hub, theirs):
     config = {"models": [{"name": "lm", "init_from": "theirs", "publish": {"repo": "me/lm"}}]}
     assert would_run(config=config) == {"export_model": 1}
+    run(config, only=["export"])
     hub.uploads.faults["commit"] = [503]
     console = snakemake("publish", "-p")
     assert_same("me/lm", theirs)

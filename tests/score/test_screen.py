@@ -181,6 +181,7 @@ def test_screened_scores_as_a_source_of_their_own_get_a_warning(unscreened, mess
 
 def test_under_snakemake_a_changed_shard_leaves_the_screen_and_the_other_shards_alone(unscreened):
     settings = screened(unscreened, {"keep": "int_score >= 3"}, ROWS[:1500])
+    run(settings, skip=["audit", "keep", "count"])
     assert "95% interval" in snakemake("keep", config=settings)
     write_jsonl("pages.jsonl", [*ROWS[:1499], ROWS[1499] | {"grade": 9}])
     assert would_run() == {"score_shard": 1, "audit_screen": 1, "keep_shard": 1, "count_kept": 1}

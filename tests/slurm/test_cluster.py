@@ -99,6 +99,8 @@ def test_the_whole_workflow_on_two_nodes_with_a_cancelled_job_gives_the_chunks_o
         made = training(rows=PAGES[:45], steps=2)
         made["sources"][0] |= {"score_with": ["edu"], "shard_size": "14kB"}
         made["datasets"][0]["mix"][0]["keep"] = "int_score >= 2"
+        made["datasets"][0]["dedup"] = "minhash"
+        made["evaluations"] = [{"name": "held", "source": "web", "limit": 2, "max_length": 32}]
         return made | {"classifiers": [{"name": "edu", "model": bert, "backend": "torch", "precision": "fp32"}]}
 
     with Run(config(), "--groups", "pack_shard=pack", "--group-components", "pack=9") as running:
@@ -111,16 +113,16 @@ def test_the_whole_workflow_on_two_nodes_with_a_cancelled_job_gives_the_chunks_o
     for key in ("MinMemoryNode", "TimeLimit"):
         assert (len(again[key]), again[key]) > (len(cancelled[key]), cancelled[key])
     for job in running.jobs():
-        on_gpu = any(rule in job["Comment"] for rule in ("prepare_classifier", "score_shard", "train_model"))
+        on_gpu = any(rule in job["Comment"] for rule in ("prepare_classifier", "score_shard", "train_", "evaluate_"))
         assert (job["Partition"], job.get("TresPerNode")) == (("gpu", "gres:gpu:1") if on_gpu else ("cpu", None)), job
-    # Preparing, one group that packs, the index, training and export.
-    assert len(running.jobs()) == len(scoring) + 5
+    # Preparing, signing, the join, one group that packs, the index, training, export, evaluation and the report.
+    assert len(running.jobs()) == len(scoring) + shards + 8
     assert sorted(row["id"] for row in read_folder("results/scored/web/edu")) == [page["id"] for page in PAGES[:45]]
     assert Path("results/models/lm/model.safetensors").exists() and would_run() == {}
     on_the_cluster = packed()
     Path("local").mkdir()
     monkeypatch.chdir("local")
-    run(config(), skip=["train", "export"])
+    run(config(), skip=["train", "export", "evaluate"])
     assert packed() == on_the_cluster
 
 

@@ -124,7 +124,10 @@ def test_two_nodes_go_on_from_where_one_stopped(config, monkeypatch, strategy):
         nodes.append(in_a_fork(lambda: run(given, only=["train"])))
     assert [node.join() or node.exitcode for node in nodes] == [0, 0]
     assert_alike(losses(), rows)
-    assert [(each["from_step"], each["nodes"]) for each in report()["ran_on"]] == [(0, 1), (2, 2)]
+    assert [(each["from_step"], each["nodes"], each["threads"]) for each in report()["ran_on"]] == [
+        (0, 1, 1),
+        (2, 2, 1),
+    ]
 
 
 @STRATEGIES

@@ -40,7 +40,7 @@ def test_needs_follow_the_model_and_the_shard(training, packing):
     assert (large["gres"], large["nodes"]) == ("gpu:8", 2)
     # The weights and both moments of 1.5 billion parameters, and 16 GPUs at a petaflop each.
     assert large["mem_mb"] > 18_000 > small["mem_mb"] and large["runtime"] > 6 * 1.2e9 * 1e10 / 16e15 / 60
-    little, much = (asked(packing(PAGES * times, "1GB"), "pack", "web") for times in (1, 200))
+    little, much = (asked(packing(PAGES * times, "1GB"), "pack", "web") for times in (1, 300))
     assert much["mem_mb"] > little["mem_mb"] and much["runtime"] > little["runtime"]
 
 

@@ -79,4 +79,4 @@ def test_one_shard_is_a_target_and_inspect_and_snakemakes_views_show_what_is_lef
 
 
 def test_snakemakes_lint_passes(packing):
-    assert "in good condition" in snakemake("--lint", config=packing(PAGES[:5]))
+    assert "in a good condition" in snakemake("--lint", config=packing(PAGES[:5]))

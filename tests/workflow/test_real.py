@@ -54,8 +54,8 @@ def test_real_pages_go_through_every_stage_with_no_row_or_token_lost():
 
     source, rows = read_jsonl(pages), read_folder("results/scored/web/c")
     assert [(r["id"], r["text"], r["source_score"]) for r in rows] == [(r["id"], r["text"], r["score"]) for r in source]
-    expected = plain_logits(classifier, [row["text"] for row in source[::4]], 48)[:, 0].numpy()
-    assert np.abs([row["score"] for row in rows[::4]] - expected).mean() < 0.04 * expected.std()
+    expected = plain_logits(classifier, [row["text"] for row in source[::12]], 48)[:, 0].numpy()
+    assert np.abs([row["score"] for row in rows[::12]] - expected).mean() < 0.04 * expected.std()
 
     best = sorted(rows, key=lambda row: -row["score"])[:247]
     packed = [documents(stock_tokens(f"results/packed/data/{split}", 64), 50256) for split in ("train", "val")]

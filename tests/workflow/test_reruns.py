@@ -13,6 +13,7 @@ from tests.drive import documents, plan, read_folder, snakemake, stock_tokens, w
 from tests.tiny import ARCHITECTURE, PAGES, TEXTS, plain_ids, write_jsonl
 from tokenmill.config import schema, training
 from tokenmill.errors import UserError
+from tokenmill.score.shard import score_shard
 from tokenmill.workflow.summary import summarise
 
 CLASSIFIER = {"train_classifier": 1, "copy_classifier": 1}
@@ -68,8 +69,8 @@ def edit(path, old, new):
 def test_a_dry_run_shows_every_job_and_each_leaves_a_log(first_run):
     folder, planned, console = first_run
     assert planned == FIRST_TIME | CLASSIFIER | SCORING | PACKING
-    assert "15 of 15 steps (100%) done" in console
-    assert len([log for log in (folder / "logs").rglob("*.log") if log.read_text()]) == sum(planned.values()) == 14
+    assert "16 of 16 steps (100%) done" in console
+    assert len([log for log in (folder / "logs").rglob("*.log") if log.read_text()]) == sum(planned.values()) + 1 == 15
 
 
 def test_a_touch_a_comment_a_respelling_and_other_devices_redo_nothing(finished):
@@ -183,6 +184,7 @@ SETTINGS = [
     *[("MixEntry", "keep", "grade > 1", {"top"} | FROM_PACK), ("MixEntry", "top", 0.5, {"top"} | FROM_PACK)],
     *[("Dataset", "tokenizer", "copy", {"encoding"} | FROM_PACK), ("Dataset", "sequence_length", 8, FROM_PACK)],
     *[("Dataset", "validation", 0, FROM_PACK), ("Dataset", "packing", "none", FROM_PACK)],
+    ("Dataset", "dedup", "exact", {"sign", "copies"} | FROM_PACK),
     ("Model", "architecture", ARCHITECTURE | {"n_layer": 1}, FROM_TRAIN),
     ("Model", "export", {"dtype": "bf16"}, {"export"}),
     *[(section, "publish", {"repo": "me/x"}, {"publish"}) for section in ("Source", "Classifier", "Model")],
@@ -194,7 +196,7 @@ SETTINGS = [
 
 def changed_stages(before, after):
     old = {key: step.job.param for key, step in plan(before).made.items()}
-    return {key[0] for key, step in plan(after).made.items() if old.get(key) != step.job.param}
+    return {key[0] for key, step in plan(after).made.items() if old.get(key) != step.job.param} - {"report"}
 
 
 def test_each_setting_changes_the_tracked_param_of_exactly_its_stages(finished):
@@ -223,6 +225,19 @@ def test_a_ready_classifiers_settings_and_the_choice_between_two_are_tracked(fin
     assert changed_stages(config("b"), config("b", max_length=9)) == {"prepare", "score"}
 
 
+def test_an_evaluations_settings_redo_it_and_only_its_texts_redo_what_avoids_them(finished):
+    def config(decontaminate=(), **settings):
+        raw = yaml.safe_load(CONFIG)
+        raw["datasets"][0]["decontaminate"] = list(decontaminate)
+        return raw | {"evaluations": [{"name": "held", "source": "extra"} | settings]}
+
+    assert changed_stages(yaml.safe_load(CONFIG), config()) == {"evaluate"}
+    for settings in ({"limit": 1}, {"max_length": 9}, {"precision": "bf16"}):
+        assert changed_stages(config(["held"]), config(["held"], **settings)) == {"evaluate"}
+    for before, after in ((config(), config(["held"])), (config(["held"]), config(["held"], source="web"))):
+        assert changed_stages(before, after) == {"ngrams", "evaluate"} | FROM_PACK
+
+
 CHAT_SETTINGS = [
     ("sources", "tools", "grade", {"pack", "index"}),
     ("sources", "system", "id", {"pack", "index"}),
@@ -241,7 +256,7 @@ def test_the_settings_of_conversations_are_tracked_and_a_weight_packs_nothing_ag
         assert changed_stages(config(), changed) == stages, key
 
 
-def test_no_setting_is_missing_from_the_three_tests_above():
+def test_no_setting_is_missing_from_the_tests_above():
     sections = ("Source", "Labels", "Classifier", "MixEntry", "Dataset", "Train", "Model")
     keys = {(section, key) for section in sections for key in (vars(schema) | vars(training))[section].model_fields}
     structure = {"name", "score_with", "labels", "source", "mix", "dataset", "train"}
@@ -252,7 +267,12 @@ def test_no_setting_is_missing_from_the_three_tests_above():
     # It needs a CSV file, and reaches jobs just as `encoding` does.
     elsewhere.add("quoted")
     untested = {key for _, key in keys - {setting[:2] for setting in SETTINGS}} - {each[1] for each in CHAT_SETTINGS}
-    assert untested | {"mix"} == structure | elsewhere | on_the_hub | {"positive_label", "classifier", "weight"}
+    assert untested | {"mix"} == structure | elsewhere | on_the_hub | {
+        "positive_label",
+        "classifier",
+        "weight",
+        "decontaminate",
+    }
 
 
 def test_after_shard_size_changes_no_stale_shard_is_left(finished):
@@ -276,7 +296,8 @@ def test_a_shard_that_left_is_retired_even_when_nothing_else_needs_doing(finishe
     write_jsonl("more.jsonl", [{"text": "Here today."}])
     edit("config.yaml", "path: web.jsonl", "path: [more.jsonl, web.jsonl]")
     assert would_run("score") == {"score_shard": 1}
-    snakemake("score")
+    steps = plan(yaml.safe_load(Path("config.yaml").read_text()))
+    score_shard(steps.score("web", "mine", steps.shards["web"][0].ref.name).job, 1)
     edit("config.yaml", "more.jsonl, ", "")
     assert would_run("score") == {"retire": 1}
     assert len(read_folder("results/scored/web/mine")) == 151

@@ -36,7 +36,11 @@ def test_after_sigterm_and_sigkill_the_same_command_ends_with_the_weights_of_an_
     assert process.wait() and f"told to stop, after step {max(points())} of" in Path("logs/train/lm.log").read_text()
 
     process = start_and_reach((stopped := max(points())) + 1)
-    os.killpg(process.pid, signal.SIGKILL)
+    try:
+        os.killpg(process.pid, signal.SIGSTOP)
+        assert "Directory cannot be locked" in snakemake("train", fails=True), "the run still lives"
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
     process.wait()
     killed = max(points())
     # As if the output had appeared just before the kill, which Snakemake would want to be told about.
@@ -48,13 +52,3 @@ def test_after_sigterm_and_sigkill_the_same_command_ends_with_the_weights_of_an_
     Path("unbroken").mkdir()
     monkeypatch.chdir("unbroken")
     assert train(config()) == rows and differing(weights(), found) == []
-
-
-def test_the_lock_of_a_run_that_lives_still_holds(training):
-    Path("config.yaml").write_text(yaml.safe_dump(training(rows=PAGES[:5], steps=10**6, checkpoint_every=1)))
-    process = start_and_reach(1)
-    try:
-        assert "Directory cannot be locked" in snakemake("train", fails=True)
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()

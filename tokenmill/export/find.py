@@ -31,5 +31,6 @@ def find_model(name: str, use: Use) -> Path:
     except UserError as error:
         if Path(name).exists() or not re.fullmatch(layout.NAME, name):
             raise
-        trained = [each.parent.name for each in Path().glob(layout.CHECKPOINT.format(model="*"))]
+        folders = (layout.path(layout.CHECKPOINT, model="*").parent, layout.path(layout.MODEL, model="*"))
+        trained = {each.name for folder in folders for each in Path().glob(str(folder))}
         raise UserError(f"no model {name!r} has been saved in {Path.cwd()}. {suggest(name, trained)} {error}") from None

@@ -23,7 +23,6 @@ from tokenmill.read.origins import place
 from tokenmill.read.tables import table_errors
 from tokenmill.report.job import Dataset, Scores
 from tokenmill.report.thresholds import thresholds
-from tokenmill.score.choice import Choice
 from tokenmill.score.histogram import Histogram
 from tokenmill.score.job import SCORED_VERSION
 from tokenmill.score.screen.audit import Audit
@@ -96,7 +95,7 @@ def _add_footers(spread: Spread, classifier: str, shards: list[ShardRef]) -> Non
             notes = parquet_notes(pq.read_metadata(path).metadata, path, SCORED_VERSION)
         spread.histogram += Histogram(**notes["histogram"])
         spread.accounts.update(notes["accounts"])
-        spread.ran_on.add(f"{notes['machine']['hardware']} ({Choice(**notes['choice'])})")
+        spread.ran_on.add("{hardware} ({backend}, {precision})".format(**notes["machine"] | notes["choice"]))
     spread.audit = Audit.load(layout.path(layout.AUDIT, **names)) if spread.of.screened else None
 
 

@@ -83,7 +83,6 @@ class Devices:
 
     def fabric(self) -> Fabric:
         """Set this process up, and join the others."""
-        torch.set_num_threads(self.threads)
         if self.kind == "cpu":
             _keep_freed_memory()
         if self.kind == "cuda" and self.execution.deterministic:
@@ -102,6 +101,8 @@ class Devices:
             plugins=[LightningEnvironment()],
         )
         fabric.launch()
+        # Not before, as Fabric sets its own number.
+        torch.set_num_threads(self.threads)
         return fabric
 
     def _strategy(self) -> Strategy | str:

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
+import torch
 from lightning.fabric import Fabric
 
 from tokenmill import hardware, layout, versions
@@ -39,6 +40,8 @@ SECONDS_BETWEEN_POINTS = 900
 
 
 def train_model(job: TrainJob, threads: int, execution: Execution) -> None:
+    # A process that is forked after OpenMP has made its threads waits for them for ever.
+    torch.set_num_threads(1)
     node, run = node_rank(execution), Run(job)
     with points.sole_trainer(job.model) if node == 0 else nullcontext():
         if node == 0:
