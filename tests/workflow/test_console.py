@@ -56,11 +56,8 @@ def test_a_job_runs_by_hand_from_its_printed_command_and_users_text_stays_text(p
 @pytest.mark.parametrize(
     ("modules", "absent"),
     [
-        (
         ("tokenmill.workflow.mill, tokenmill.pack.index, tokenmill.pack.shard", "torch transformers litgpt duckdb"),
         ("tokenmill.report.page, tokenmill.trace.command", "torch transformers"),
-            "torch transformers litgpt",
-        ),
         ("tokenmill.score.shard, tokenmill.train.loop", "snakemake datasets"),
     ],
 )
