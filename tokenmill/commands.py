@@ -24,6 +24,8 @@ def run_inspect(arguments: argparse.Namespace) -> None:
     if (file := Path(arguments.what)).suffix in (".yaml", ".yml") or (file.suffix == ".json" and file.is_file()):
         from tokenmill.workflow.status import inspect_config
 
+        if not file.is_file():
+            raise UserError(f"there is no config file {file} in {Path.cwd()}.")
         if arguments.block is not None or arguments.split or arguments.trust_remote_code:
             raise UserError("only --json has a use with a config.")
         return print(inspect_config(file, arguments.json))

@@ -54,6 +54,12 @@ def test_minhash_cuts_at_about_eight_tenths():
     assert min(len(high), len(low)) > 50 and not any(high) and all(low)
 
 
+@pytest.mark.parametrize("words", [4, 5, 6])
+def test_short_texts_that_differ_all_stay(words):
+    texts = [" ".join(f"w{at}x{each}" for each in range(words)) for at in range(2000)]
+    assert kept("minhash", web=texts) == [texts]
+
+
 def test_text_without_spaces_is_compared_by_characters():
     chance = random.Random(0)
     one, other = ("".join(chr(0x4E00 + chance.randrange(3000)) for _ in range(500)) for _ in range(2))

@@ -86,6 +86,17 @@ def test_new_items_or_a_new_prompt_evaluate_again(measuring):
     assert tracked() not in (before, fewer)
 
 
+def test_a_task_file_is_read_with_what_it_includes_and_a_group_is_refused(measuring):
+    Path("base.yaml").write_text("dataset_path: allenai/c4")
+    Path("it.yaml").write_text("{task: it, include: base.yaml, dataset_kwargs: {data_files: on/the/hub.json}}")
+    before = plan(measuring(task="it.yaml")).plan.tasks
+    Path("base.yaml").write_text("dataset_path: allenai/dolma")
+    assert plan(measuring(task="it.yaml")).plan.tasks != before
+    Path("it.yaml").write_text("{group: it, task: [a, b]}")
+    with pytest.raises(UserError, match="is a group"):
+        plan(measuring(task="it.yaml"))
+
+
 @pytest.mark.parametrize(
     ("evaluation", "message"),
     [

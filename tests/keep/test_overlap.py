@@ -3,7 +3,7 @@
 import pytest
 
 from tests.drive import accounts_of, read_folder, run
-from tests.evaluate.tasks import choice_task
+from tests.evaluate.tasks import choice_task, write_task
 from tests.tiny import PAGES, write_jsonl
 from tokenmill.errors import UserError
 
@@ -36,6 +36,14 @@ def test_a_short_text_is_looked_for_whole_and_a_very_short_one_only_as_a_whole_d
 def test_a_tasks_question_is_looked_for_with_its_answer(packing):
     task = choice_task(rows=[{"query": " ".join(WORDS[:10]), "choices": ["no", " ".join(WORDS[10:14])], "gold": 1}])
     assert dropped(packing, [" ".join(WORDS[1:]), " ".join(WORDS[2:])], task=task) == [" ".join(WORDS[1:])]
+
+
+def test_so_are_an_answer_that_is_to_be_generated_and_a_short_question_without_its_wrapping(packing):
+    item = {"question": " ".join(WORDS[:9]), "answer": " ".join(WORDS[10:]), "note": " ".join(WORDS[::-3])}
+    prompt = {"doc_to_text": "Question: {{question}}\nAnswer:", "doc_to_target": "answer"}
+    task = write_task("write", [item], output_type="generate_until", **prompt)
+    texts = [f"Quiz: {each} Well?" for each in item.values()]
+    assert dropped(packing, texts, task=task) == texts[:2]
 
 
 def test_an_unknown_evaluation_is_refused(packing):

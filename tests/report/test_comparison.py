@@ -50,6 +50,17 @@ def test_a_verdict_needs_more_than_noise(settings, verdict):
     assert compared(**settings).differences[0].verdict.startswith(verdict)
 
 
+def test_tuning_seeds_give_no_verdict_on_two_bases_of_one_seed_each(packing):
+    models = [{"name": name, "architecture": ARCHITECTURE, "train": {"steps": at}} for at, name in enumerate("ab", 1)]
+    for name, base, steps in (("x", "a", 1), ("y", "a", 2), ("z", "b", 1)):
+        models.append({"name": name, "init_from": base, "train": {"seed": [0, 1], "steps": steps}})
+    groups = groups_of(plan(packing() | {"models": [each | {"dataset": "data"} for each in models]}).plan)[2:]
+    shared = {"higher_is_better": {"acc": True}, "items": 9}
+    results = {model: shared | {"acc": at} for at, group in enumerate(groups) for model in group.models}
+    (comparison,) = compare("test", groups, results)
+    assert [each.verdict[:10] for each in comparison.differences] == ["y is bette", "no verdict", "no verdict"]
+
+
 def test_a_group_is_the_models_that_differ_only_in_seed(packing):
     def model(name, start=None, **train):
         first = {"init_from": start} if start else {"architecture": ARCHITECTURE}
@@ -77,4 +88,4 @@ def test_a_group_is_the_models_that_differ_only_in_seed(packing):
 )
 def test_a_threshold_is_marked_where_the_score_turns_it(keep, marks):
     selection = Selection(source="web", reading=Reading(text="text"), classifiers=["edu", "other"], keep=keep)
-    assert thresholds("data", selection, "edu") == marks
+    assert [mark.score for mark in thresholds("data", selection, "edu")] == marks

@@ -117,6 +117,15 @@ def test_a_config_that_only_scores_has_a_report(bert):
     assert shown == [f"{score:.3f}" for score in scores[7:13]]
 
 
+@pytest.mark.parametrize(("keep", "sides"), [("score > 2", "32"), ("score >= 2", "21"), ("int_score >= 3", "32")])
+def test_a_page_on_the_threshold_is_shown_on_its_own_side(keep, sides):
+    write_jsonl("pages.jsonl", [{"text": f"Page {at}", keep.split()[0]: at % 5} for at in range(20)])
+    dataset = {"name": "data", "mix": [{"source": "web", "keep": keep}]}
+    run({"sources": [{"name": "web", "path": "pages.jsonl"}], "datasets": [dataset]}, report=True)
+    shown = re.findall(r"<figcaption><b>(\d)", Path("results/report.html").read_text())
+    assert shown == [sides[0]] * 3 + [sides[1]] * 3
+
+
 def test_it_reads_no_more_rows_of_a_larger_source_and_does_without_a_deleted_one(monkeypatch):
     write_jsonl("pages.jsonl", [{"text": f"Page {at}", "score": at % 5} for at in range(3000)])
     source = {"name": "web", "path": "pages.jsonl", "shard_size": "4kB"}

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.drive import plan, snakemake
+from tests.drive import plan, snakemake, would_run
 from tests.tiny import PAGES, ROOT
 from tokenmill.errors import UserError
 from tokenmill.workflow.project import init
@@ -76,6 +76,12 @@ def test_one_shard_is_a_target_and_inspect_and_snakemakes_views_show_what_is_lef
     assert snakemake("--dag").count('label = "pack_shard') == len(others) + 1
     assert snakemake("--rulegraph").count('label = "pack_shard') == 1
     assert next(line for line in snakemake("--summary").splitlines() if line.startswith(chunk)).endswith("no update")
+
+
+def test_a_batch_of_pack_is_its_share_of_the_shards(packing):
+    shards = len(plan(config := packing(shard_size="5kB")).shards["web"])
+    first = would_run("pack", "--batch", "pack=1/2", config=config)
+    assert first == {"prepare_encoding": 1, "pack_shard": pytest.approx(shards / 2, abs=1)}
 
 
 def test_snakemakes_lint_passes(packing):

@@ -153,6 +153,12 @@ def test_a_deleted_chunk_is_made_again(finished):
     assert would_run() == {"pack_shard": 1, "index_dataset": 1} | TRAINING
 
 
+def test_so_is_any_other_result_that_only_the_report_follows(finished):
+    for folder in ("results/classifiers", "results/models"):
+        shutil.rmtree(folder)
+    assert would_run() == {"copy_classifier": 1, "export_model": 1}
+
+
 FROM_TRAIN = {"train", "export"}
 FROM_PACK = {"pack", "index"} | FROM_TRAIN
 FROM_SCORE = {"score", "top"} | FROM_PACK

@@ -18,6 +18,7 @@ MINIMA = 256
 EQUAL_IN_A_COPY = 192
 KEYS: dict[Method, int] = {"exact": 2, "minhash": MINIMA // 8}
 _SHINGLES_AT_ONCE = 512
+_MIXING = np.uint32(0x9E3779B1)
 
 
 def _constants(name: bytes) -> np.ndarray:
@@ -48,4 +49,5 @@ def signature(document: Document, method: Method) -> bytes:
         permuted = shingles[at : at + _SHINGLES_AT_ONCE, None] * _TIMES
         permuted += _PLUS
         np.minimum(minima, permuted.min(0), out=minima)
-    return minima.astype(np.uint8).tobytes()
+    # Not the low byte as it is: that depends on the shingle's low byte alone, so short texts would collide.
+    return (minima * _MIXING >> 24).astype(np.uint8).tobytes()

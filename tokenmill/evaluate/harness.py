@@ -17,6 +17,8 @@ from tokenmill.config.evaluation import Measuring
 from tokenmill.errors import UserError, first_line, suggest
 from tokenmill.evaluate.job import FetchedTask, FetchTaskJob, Task
 from tokenmill.evaluate.pin import require_unchanged
+from tokenmill.keep.overlap import LONG, SHORTEST
+from tokenmill.keep.words import words_of
 from tokenmill.progress import log
 from tokenmill.stored import digest, new_folder
 
@@ -37,8 +39,8 @@ def _loaded(task: Task, load_dataset: Callable[..., Any]) -> Iterator[tuple[Any,
     require_unchanged(task)
     datasets.disable_caching()
     datasets.disable_progress_bars()
-    # Finding the harness's own tasks takes seconds, and a file needs them only to make a group of them.
-    manager = TaskManager(include_defaults=not task.files or b"group:" in Path(task.name).read_bytes())
+    # Finding the harness's own tasks takes seconds.
+    manager = TaskManager(include_defaults=not task.files)
     if not task.files and task.name not in manager.all_tasks:
         raise UserError(
             f"the harness has no task {task.name!r}. {suggest(task.name, manager.all_tasks)} A task file's name ends "
@@ -87,14 +89,20 @@ def _fetched(on: FetchedTask) -> Iterator[tuple[Any, dict[str, Any]]]:
 
 
 def task_texts(on: FetchedTask) -> Iterator[str]:
-    """Yield what the model would be shown of each item, without examples: its prompt, followed by each answer."""
+    """Yield each item's prompt, without examples, followed by each answer. Then the item's own parts of the prompt."""
     with _fetched(on) as (_, loaded):
         for task in loaded["tasks"].values():
             task.set_config("num_fewshot", 0)
             task.set_config("description", "")
             task.build_all_requests()
             for request in task.instances:
-                yield "".join(each for each in request.args if isinstance(each, str))
+                prompt, *answers = (each for each in request.args if isinstance(each, str))
+                if request.request_type == "generate_until":
+                    answers = [f" {task.doc_to_target(request.doc)}"]
+                yield "".join([prompt, *answers])
+                # A page that quotes a short question lacks the "Question:" and "Answer:" around it.
+                quoted = (each for each in request.doc.values() if isinstance(each, str) and each in prompt)
+                yield from (each for each in quoted if not request.idx and SHORTEST <= len(words_of(each)) < LONG)
 
 
 def run_task(on: FetchedTask, model: Any, tokenizer: Any, length: int, settings: Measuring) -> dict[str, Any]:

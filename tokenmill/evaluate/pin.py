@@ -34,7 +34,7 @@ def pin_task(given: str, cache: ScanCache) -> Task:
         raise UserError("a `task` needs lm-evaluation-harness. In the checkout: pip install -e '.[eval]'") from None
     if not given.endswith((".yaml", ".yml")):
         return Task(name=given, harness=harness)
-    files = {file: cache.get(file, "hash", partial(hash_file, file)) for file in _files(normal(given), ())}
+    files = {file: cache.get(file, "hash", partial(hash_file, file)) for file in _files(normal(given))}
     return Task(name=normal(given), harness=harness, files=store.put(files))
 
 
@@ -52,8 +52,27 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(each)
 
 
-def _files(path: str, including: tuple[str, ...]) -> Iterator[str]:
-    """Yield a task file, those that it includes, the Python files that it names and its local data."""
+def _files(path: str) -> Iterator[str]:
+    """Yield a task file, those that it includes, the Python files that they name and the task's local data."""
+    task: dict[str, Any] = {}
+    for file, own in _included(path, ()):
+        task |= own
+        yield file
+        for function in (each for each in _texts(own) if isinstance(each, _Function)):
+            if (module := Path(file).parent / f"{function.rpartition('.')[0].replace('.', '/')}.py").is_file():
+                yield normal(str(module))
+    if not isinstance(task.get("task", ""), str):
+        raise UserError(f"{path} is a group. Only the harness's own can be named: make an evaluation of each task.")
+    data, options = str(task.get("dataset_path")), task.get("dataset_kwargs")
+    if os.path.isdir(data):
+        yield from sorted(normal(str(file)) for file in Path(data).rglob("[!.]*") if file.is_file())
+    elif "/" not in data and isinstance(options, dict):
+        named = _texts([options.get("data_files"), options.get("data_dir")])
+        yield from find([each for each in named if "://" not in each])
+
+
+def _included(path: str, including: tuple[str, ...]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield files with their keys, each after those that it overrides."""
     if path in including:
         raise UserError(f"{path} includes itself.")
     if not os.path.isfile(path):
@@ -64,16 +83,6 @@ def _files(path: str, including: tuple[str, ...]) -> Iterator[str]:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(task, dict):
         raise UserError(f"{path} does not hold the keys of a task.")
-    yield path
-    folder = Path(path).parent
     for included in _texts(task.get("include")):
-        yield from _files(normal(str(folder / included)), (*including, path))
-    for function in (each for each in _texts(task) if isinstance(each, _Function)):
-        if (module := folder / f"{function.rpartition('.')[0].replace('.', '/')}.py").is_file():
-            yield normal(str(module))
-    data, options = str(task.get("dataset_path")), task.get("dataset_kwargs")
-    if os.path.isdir(data):
-        yield from sorted(normal(str(file)) for file in Path(data).rglob("[!.]*") if file.is_file())
-    elif "/" not in data and isinstance(options, dict):
-        named = _texts([options.get("data_files"), options.get("data_dir")])
-        yield from find([each for each in named if "://" not in each])
+        yield from _included(normal(str(Path(path).parent / included)), (*including, path))
+    yield path, task

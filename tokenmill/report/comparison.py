@@ -31,7 +31,8 @@ Results = dict[str, dict[str, Any]]
 class Estimate:
     group: str
     values: list[float]
-    item_error: float = 0.0
+    item_error: float
+    ancestors: tuple[str, ...]
 
     @property
     def mean(self) -> float:
@@ -43,8 +44,11 @@ class Estimate:
 
 
 def margin_of(*estimates: Estimate) -> float | None:
-    """Return half the interval of one mean, or of the difference of two (Welch's). One seed gives none."""
-    if any(len(each.values) < 2 for each in estimates):
+    """Return half the interval of one mean, or of the difference of two (Welch's). One seed gives none.
+
+    Nor do two groups that go on from different single models: those differ by their own seeds too.
+    """
+    if any(len(each.values) < 2 or each.ancestors != estimates[0].ancestors for each in estimates):
         return None
     by_seeds = [(pd.Series(each.values).sem() ** 2, len(each.values) - 1) for each in estimates]
     variance = sum(part for part, _ in by_seeds) + sum(each.item_error**2 for each in estimates)
@@ -66,7 +70,7 @@ class Difference(NamedTuple):
     @property
     def verdict(self) -> str:
         if self.margin is None:
-            return "no verdict: one seed does not show the noise"
+            return "no verdict: with one seed, or each from one model of its own, the noise is unknown"
         if not self.is_clear:
             return "within the noise"
         if self.higher_is_better is None:
@@ -110,7 +114,7 @@ def compare(evaluation: str, groups: list[Group], results: Results) -> Iterator[
         name, comma, filter_ = metric.partition(",")
         errors = table.get(f"{name}_stderr{comma}{filter_}", pd.Series(0.0, table.index)).fillna(0)
         estimates = [
-            Estimate(group.name, table[metric][group.models].tolist(), math.sqrt((errors[group.models] ** 2).mean()))
-            for group in groups
+            Estimate(g.name, table[metric][g.models].tolist(), math.sqrt((errors[g.models] ** 2).mean()), g.ancestors)
+            for g in groups
         ]
         yield Comparison(evaluation, metric, upward, first["items"], estimates)

@@ -25,7 +25,10 @@ def cautions(outline: Outline, runs: Mapping[str, Run], results: Mapping[str, Re
     tokens = {name: fmean(run.tokens for run in each) for name, each in trained.items()}
     if _differ(tokens, _TOKENS_ALIKE):
         yield f"The token budgets differ: {_listed(tokens, ',.0f')}. More tokens help, whatever the data."
-    passes = {name: max(each[0].report["passes_by_source"].values()) for name, each in trained.items()}
+    passes = {
+        name: max(max(stage["passes_by_source"].values()) for stage in run.stages)
+        for name, (run, *_) in trained.items()
+    }
     if _differ(passes, _PASSES_ALIKE):
         effect = "Repeated data is worth less than new data" if max(passes.values()) > 1 else "None repeats any"
         yield f"The passes over the data differ: {_listed(passes, ',.2f')}. {effect}."

@@ -30,6 +30,8 @@ class Group(Frozen):
     models: list[str]
     # None for a model that is only exported.
     dataset: str | None
+    # The models trained here that all of them go on from. The group's spread says nothing of their seeds.
+    ancestors: tuple[str, ...] = ()
 
 
 class Outline(Frozen):

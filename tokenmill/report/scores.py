@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from tokenmill import layout
+from tokenmill.config.expression import Column
 from tokenmill.errors import UserError
 from tokenmill.keep.job import SCORE, Selection
 from tokenmill.keep.rows import Rows
@@ -22,7 +23,7 @@ from tokenmill.read.documents import Documents, text_of
 from tokenmill.read.origins import place
 from tokenmill.read.tables import table_errors
 from tokenmill.report.job import Dataset, Scores
-from tokenmill.report.thresholds import thresholds
+from tokenmill.report.thresholds import Mark, thresholds
 from tokenmill.score.histogram import Histogram
 from tokenmill.score.job import SCORED_VERSION
 from tokenmill.score.screen.audit import Audit
@@ -31,6 +32,8 @@ from tokenmill.stored import parquet_notes
 SAMPLE_SHARDS, SAMPLE_ROWS = 8, 8000
 _PAGES_A_SIDE = 3
 _CHARACTERS = 500
+# For a source that came with no other score.
+_WHOLE = Column("int_score")
 
 
 class Page(NamedTuple):
@@ -66,11 +69,11 @@ class Spread:
 
 
 def spread_of(scores: Scores, datasets: list[Dataset]) -> Spread:
-    spread, shards, users = Spread(scores), load_list(scores.shards), dict[float, list[str]]()
+    spread, shards, users = Spread(scores), load_list(scores.shards), dict[Mark, list[str]]()
     for dataset in datasets:
         for entry in (entry for entry in dataset.mix if entry.selection.source == scores.source):
-            for score in thresholds(dataset.name, entry.selection, scores.classifier):
-                users.setdefault(score, []).append(dataset.name)
+            for mark in thresholds(dataset.name, entry.selection, scores.classifier):
+                users.setdefault(mark, []).append(dataset.name)
     pages = list[Page]()
     try:
         pages = sorted(_sample(scores, shards), reverse=True) if users or not scores.classifier else []
@@ -78,9 +81,10 @@ def spread_of(scores: Scores, datasets: list[Dataset]) -> Spread:
         # Source files may be deleted once they are packed, and are not fetched again for the sake of a few pages.
         spread.unread = str(error)
     spread.sampled = len(pages)
-    for score, names in sorted(users.items()):
-        at = sum(page.score >= score for page in pages)
-        spread.thresholds.append(Threshold(score, names, pages[:at][-_PAGES_A_SIDE:], pages[at:][:_PAGES_A_SIDE]))
+    for mark, names in sorted(users.items()):
+        at = sum(mark.is_above(page.score) for page in pages)
+        above, below = pages[:at][-_PAGES_A_SIDE:], pages[at:][:_PAGES_A_SIDE]
+        spread.thresholds.append(Threshold(mark.score, names, above, below))
     if scores.classifier:
         _add_footers(spread, scores.classifier, shards)
     else:
@@ -106,12 +110,12 @@ def _sample(scores: Scores, shards: list[ShardRef]) -> Iterator[Page]:
     documents, chosen = Documents(scores.reading), shards[:: max(1, math.ceil(len(shards) / SAMPLE_SHARDS))]
     for shard in chosen:
         rows = Rows(selection, shard)
-        read = (pair for _, found, cells in rows.batches([SCORE]) for pair in zip(found, cells, strict=True))
+        read = (pair for _, found, cells in rows.batches([SCORE, _WHOLE]) for pair in zip(found, cells, strict=True))
         first = []
         for index, (row, cells) in enumerate(islice(read, SAMPLE_ROWS // len(chosen))):
             # A bad row is one that `keep` dropped.
             with suppress(BadRow):
-                if math.isfinite(score := number(cells[SCORE])):
+                if math.isfinite(score := number(cells[_WHOLE if cells[SCORE] is None else SCORE])):
                     first.append((index, score, _opening(text_of(documents.of(row)))))
         files, numbers = rows.origins.arrays()
         yield from (Page(score, rows.origins.files[files[at]], int(numbers[at]), text) for at, score, text in first)

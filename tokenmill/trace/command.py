@@ -10,7 +10,7 @@ from tokenmill.errors import UserError
 from tokenmill.inspect.block import harmless
 from tokenmill.keep.accounts import WORDS, Dropped
 from tokenmill.pack.find import find_dataset
-from tokenmill.pack.manifest import Manifest
+from tokenmill.pack.manifest import FILE, Manifest
 from tokenmill.read.origins import place
 from tokenmill.trace.blocks import documents_in
 from tokenmill.trace.rows import fates_of
@@ -26,9 +26,11 @@ def _open(name: str) -> tuple[Course | None, Path, Manifest]:
         course, folder = Course.load(name)
         return course, folder, course.manifest
     try:
-        folder = find_dataset(name, packed_only=True).parent
+        folder = (found := find_dataset(name)).parent
     except UserError as error:
         raise UserError(f"{error} Nor is it a model that has begun training there.") from None
+    if found.name != FILE:
+        raise UserError(f"{folder} is kept text, which has no record of each row. Give the dataset a `tokenizer`.")
     return None, folder, Manifest.load(folder)
 
 

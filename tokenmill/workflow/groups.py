@@ -14,8 +14,8 @@ def groups_of(plan: Plan) -> list[Group]:
         recipe = own.recipe.model_dump(exclude={"seed"})
         return [own.dataset, own.given.architecture, recipe, settings(own.start)]
 
-    def seeds(model: str | ModelRef | None) -> list[int]:
-        return [plan.trained[model].recipe.seed, *seeds(plan.trained[model].start)] if isinstance(model, str) else []
+    def seeds(model: str) -> list[int]:
+        return [plan.trained[each].recipe.seed for each in (model, *_ancestors(plan, model))]
 
     found: dict[str, list[str]] = {}
     for model, exported in plan.exported.items():
@@ -29,8 +29,13 @@ def groups_of(plan: Plan) -> list[Group]:
     return [_group(plan, models) for models in found.values()]
 
 
+def _ancestors(plan: Plan, model: str) -> list[str]:
+    return [start, *_ancestors(plan, start)] if isinstance(start := plan.trained[model].start, str) else []
+
+
 def _group(plan: Plan, models: list[str]) -> Group:
     if models[0] not in plan.trained:
         return Group(name=models[0], models=models, dataset=None)
     names = dict.fromkeys(plan.trained[model].given.name for model in models)
-    return Group(name="+".join(names), models=models, dataset=plan.trained[models[0]].dataset)
+    shared = tuple(sorted(set.intersection(*({*_ancestors(plan, model)} for model in models))))
+    return Group(name="+".join(names), models=models, dataset=plan.trained[models[0]].dataset, ancestors=shared)

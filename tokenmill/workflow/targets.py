@@ -1,15 +1,40 @@
 """The files behind each named target, and the outputs that belong to none any more."""
 
+import os
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
 from tokenmill import layout
 from tokenmill.errors import UserError
+from tokenmill.pack.job import PackJob
 from tokenmill.plan import store
 from tokenmill.plan.retire import RetireJob, unplanned
 from tokenmill.workflow.step import Step
 from tokenmill.workflow.steps import Steps
+
+# What a user asks for. Other files are made again only when a job needs them.
+_RESULTS = tuple(
+    pattern.partition("{")[0]
+    for pattern in (
+        *(layout.CLASSIFIER, layout.SCORED, layout.AUDIT, layout.KEPT, layout.PACKED),
+        *(layout.CHECKPOINT, layout.MODEL, layout.EVALUATION),
+    )
+)
+
+
+def _with_deleted(steps: Iterable[Step]) -> list[str]:
+    """Snakemake makes a deleted file again only if a target or a job that will run asks for it.
+
+    To ask for every shard's files regardless would slow a dry run.
+    """
+    found = []
+    for step in steps:
+        found.append(last := max(step.outputs))
+        if os.path.exists(last):
+            results = (path for path in step.inputs + step.outputs if path.startswith(_RESULTS))
+            found += (path for path in results if not os.path.exists(path))
+    return found
 
 
 class Targets:
@@ -55,11 +80,13 @@ class Targets:
 
     def keep(self) -> list[str]:
         datasets = self._steps.datasets
-        return self._with_shards(map(self._steps.count, datasets)) + self._audits_for(datasets) + self._retire()
+        return _with_deleted(map(self._steps.count, datasets)) + self._audits_for(datasets) + self._retire()
 
     def pack(self) -> list[str]:
-        datasets = self._steps.plan.tokenizers
-        return self._with_shards(map(self._steps.index, datasets)) + self._audits_for(datasets)
+        """`--batch` cuts the sorted list. So it has one file a shard, and the index by a name that comes after them."""
+        steps = list(map(self._steps.index, datasets := self._steps.plan.tokenizers))
+        chunks = [each.outputs[0] for step in steps for each in step.upstream if isinstance(each.job, PackJob)]
+        return chunks + _with_deleted(steps) + self._audits_for(datasets)
 
     def _audits(self, scored: Iterable[tuple[str, str]]) -> list[str]:
         return [self._steps.audit(*pair).outputs[0] for pair in scored if self._steps.classifiers[pair[1]].screen]
@@ -68,11 +95,6 @@ class Targets:
         """Whoever uses screened scores learns what the screen cost."""
         selections = [each for name in datasets for each in self._steps.plan.selections[name].values()]
         return self._audits((each.source, classifier) for each in selections for classifier in each.classifiers)
-
-    def _with_shards(self, steps: Iterable[Step]) -> list[str]:
-        # Snakemake makes a deleted file again only if a target or a job that will run asks for it.
-        results = tuple(pattern.partition("{")[0] for pattern in (layout.KEPT, layout.PACKED))
-        return [path for step in steps for path in step.inputs + step.outputs if path.startswith(results)]
 
     def train(self) -> list[str]:
         models = self._steps.models
@@ -97,10 +119,9 @@ class Targets:
         return [layout.PUBLISHED.format(kind=kind, repo=repo) for kind, repo in self._steps.plan.repos] + self._retire()
 
     def all(self) -> list[str]:
-        classifiers = [layout.CLASSIFIER.format(classifier=name) for name in self._steps.plan.labels]
-        untokenized = (name for name in self._steps.datasets if name not in self._steps.plan.tokenizers)
-        kept = self._with_shards(map(self._steps.count, untokenized))
-        return classifiers + self.score() + kept + self.pack() + self.train() + self.export() + self.report()
+        """The report follows all else."""
+        datasets = map(self._steps.finished, self._steps.datasets)
+        return _with_deleted([*datasets, self._steps.report()]) + self._retire()
 
     def _retire(self) -> list[str]:
         # When a file was only removed from a source, nothing else would give Snakemake a reason to start.
