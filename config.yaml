@@ -5,6 +5,7 @@ sources:
     path: examples/demo/pages.jsonl
     shard_size: 30kB                  # tiny, to show several shards; the default is 256MB
     score_with: [edu]
+  - {name: others, path: examples/demo/labels.jsonl, limit: 30}
 
 classifiers:
   - name: edu
@@ -25,3 +26,6 @@ models:
     architecture:                     # SmolLM2, shrunk
       {name: SmolLM2-135M, n_layer: 2, n_embd: 96, n_head: 3, intermediate_size: 256, block_size: 128}
     train: {epochs: 3, batch_size: 4, learning_rate: 3e-3, tie_embeddings: true}
+
+evaluations:
+  - {name: held, source: others}      # bits per byte on pages that it was not trained on

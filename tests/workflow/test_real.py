@@ -36,6 +36,7 @@ def test_the_demo_keeps_the_educational_pages_trains_on_them_and_then_has_nothin
     before, after = map(float, re.search(r"validation loss (\S+) before and (\S+) after", summary).groups())
     assert after < before - 2
     assert len(generate(re.search(r"The model is in (.*)", summary)[1])) > len("The")
+    assert "on held: bits_per_byte" in summary and "The report is results/report.html" in summary
     assert "Nothing to be done" in snakemake()
 
 
