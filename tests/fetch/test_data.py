@@ -105,7 +105,7 @@ def test_a_commit_stays_pinned_and_a_newer_one_redoes_only_its_changed_files(hub
     assert kept(after) == PAGES[:50] + PAGES[:1]
     assert commit not in Path("tokenmill.lock").read_text() and newer in Path("tokenmill.lock").read_text()
     redone = [key for key, step in after.made.items() if key not in before or before[key].job != step.job]
-    assert [key[0] for key in redone] == ["fetch_data", "keep", "count"]
+    assert [key[0] for key in redone] == ["fetch_data", "keep", "count", "report"]
 
 
 @pytest.mark.parametrize("by_name", [True, False])

@@ -160,7 +160,7 @@ def test_each_setting_of_a_screen_redoes_only_what_it_must(unscreened):
 
     for key, value in {"below": 2, "recall": 0.9, "audit": 0.1, "sample": 999}.items():
         changed = {name[0] for name, _ in params(**{key: value}).items() - params().items()}
-        assert changed == {"screen", "score", "audit", *["screen_sample"] * (key == "sample")}
+        assert changed == {"screen", "score", "audit", "report", *["screen_sample"] * (key == "sample")}
 
 
 def test_a_trials_sample_does_not_screen_the_full_run(unscreened):

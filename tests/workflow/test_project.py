@@ -72,7 +72,7 @@ def test_one_shard_is_a_target_and_inspect_and_snakemakes_views_show_what_is_lef
     packing = stages["pack data/web"]
     assert (packing["done"], stages["index data"]["done"], stages["index data"]["seconds_left"]) == (1, 0, None)
     assert 0 < packing["seconds_spent"] == pytest.approx(packing["seconds_left"] * packed / (size - packed))
-    assert f"{len(others) + 1} jobs are left" in inspect_config(Path("config.yaml"), as_json=False)
+    assert f"{len(others) + 2} jobs are left" in inspect_config(Path("config.yaml"), as_json=False)
     assert snakemake("--dag").count('label = "pack_shard') == len(others) + 1
     assert snakemake("--rulegraph").count('label = "pack_shard') == 1
     assert next(line for line in snakemake("--summary").splitlines() if line.startswith(chunk)).endswith("no update")

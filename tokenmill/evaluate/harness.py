@@ -37,7 +37,6 @@ def _loaded(task: Task, load_dataset: Callable[..., Any]) -> Iterator[tuple[Any,
     from lm_eval.tasks import TaskManager
 
     require_unchanged(task)
-    datasets.disable_caching()
     datasets.disable_progress_bars()
     # Finding the harness's own tasks takes seconds.
     manager = TaskManager(include_defaults=not task.files)
@@ -47,7 +46,11 @@ def _loaded(task: Task, load_dataset: Callable[..., Any]) -> Iterator[tuple[Any,
             "in .yaml."
         )
     try:
-        with patch.object(datasets, "load_dataset", load_dataset):
+        # Without caching, what a task derives from its data is not written beside that.
+        with (
+            patch.object(datasets, "load_dataset", load_dataset),
+            patch("datasets.fingerprint._CACHING_ENABLED", False),
+        ):
             yield manager, manager.load([task.name])
     except UserError:
         raise
