@@ -2,7 +2,7 @@ PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin
 
-.PHONY: demo setup test test-slurm lint
+.PHONY: demo setup test test-slow test-slurm lint
 
 demo: setup
 	$(BIN)/snakemake --cores $(CORES) --quiet rules host progress
@@ -23,6 +23,9 @@ setup: .venv/.installed
 
 test: .venv/.installed-extras
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-slow: .venv/.installed-extras
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m slow
 
 # As root, on Debian.
 test-slurm: setup

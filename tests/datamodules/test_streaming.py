@@ -95,6 +95,7 @@ def test_a_mistake_is_named_before_training(options, mistake, words):
         StreamingDataModule(**options, **mistake).train_dataloader()
 
 
+@pytest.mark.slow
 def test_two_ranks_with_two_workers_get_as_many_examples_each_and_none_twice(options, packing):
     run(packing(validation=0.2, packing="none", sequence_length=999))
     loading = {"batch_size": 4, "num_workers": 2}

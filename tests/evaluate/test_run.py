@@ -58,6 +58,7 @@ def test_a_task_file_gives_the_harnesss_figures(measuring, settings):
     assert ours["acc"] > 0 and ours["items"] == settings.get("limit", 20)
 
 
+@pytest.mark.slow
 def test_a_task_by_name_needs_the_hub_only_to_fetch(measuring, hub):
     choices = {"text": ["yes", "no"], "label": ["A", "B"]}
     rows = json.dumps([{"question": "Is it?", "choices": choices, "answerKey": key} for key in "AB"]).encode()

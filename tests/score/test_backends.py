@@ -106,6 +106,7 @@ def test_a_classifier_from_labels_scores_alike_on_every_backend(model_type, back
     assert notes()[0]["choice"]["backend"] == backend
 
 
+@pytest.mark.slow
 def test_iree_pads_to_its_fixed_lengths_and_its_code_is_not_run_on_another_processor(bert, monkeypatch, messages):
     settings = config(bert, ROWS, backend="iree", max_length=24)
     run(settings)

@@ -149,11 +149,11 @@ def test_training_on_two_nodes_outlives_its_time_limit_and_a_preemption(training
 
     def requeued(said=""):
         """Return the step at which it stopped, once it has gone on from there."""
-        running.until(lambda: running.jobs("train_model", "pending"))
+        running.until(lambda: running.jobs("train_model")[0]["JobState"] == "PENDING")
         stopped = max(points())
         assert said.format(stopped) in Path("logs/train/lm.log").read_text()
-        # SLURM would let it wait two minutes.
-        ask("scontrol", "update", f"JobId={job['JobId']}", "StartTime=now", "TimeLimit=30")
+        # SLURM would let it wait two minutes. A restart at once can be taken for the start that has just ended.
+        ask("scontrol", "update", f"JobId={job['JobId']}", "StartTime=now+5", "TimeLimit=30")
         running.until(lambda: max(points()) > stopped + 20)
         return stopped
 

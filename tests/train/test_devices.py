@@ -84,6 +84,7 @@ def test_a_run_goes_on_with_the_same_batches_through_changes_of_devices_and_stra
     assert [(each["from_step"], each["devices"]) for each in report()["ran_on"]] == [(0, 2), (2, 3), (4, 3), (6, 1)]
 
 
+@pytest.mark.slow
 @STRATEGIES
 def test_a_compiled_model_learns_the_same_and_resumes_bit_for_bit(config, strategy):
     rows = train(config(steps=4))

@@ -25,6 +25,7 @@ def generate(folder):
     )
 
 
+@pytest.mark.slow
 def test_the_demo_keeps_the_educational_pages_trains_on_them_and_then_has_nothing_to_do():
     shutil.copytree(ROOT / "examples", "examples")
     shutil.copy(ROOT / "config.yaml", ".")
@@ -40,6 +41,7 @@ def test_the_demo_keeps_the_educational_pages_trains_on_them_and_then_has_nothin
     assert "Nothing to be done" in snakemake()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the shared web pages")
 def test_real_pages_go_through_every_stage_with_no_row_or_token_lost():
     pages, classifier, tokenizer = SHARED / "web/fineweb-a.jsonl", "cross-encoder/ms-marco-MiniLM-L6-v2", "gpt2"
