@@ -48,9 +48,13 @@ def run_datatrove() -> None:
     from datatrove.pipeline.dedup import minhash
     from datatrove.pipeline.readers import JsonlReader
     from datatrove.pipeline.writers import JsonlWriter
+    from datatrove.utils.hashes import xxhash as their_hashes
     from datatrove.utils.hashing import HashConfig
+    from xxhash import xxh64_intdigest
 
-    # FineWeb's settings.
+    # It hands its quickest hash a str, which our version of xxhash refuses.
+    their_hashes.xxhash64 = lambda text: xxh64_intdigest(text.encode())
+    # FineWeb's shingles and bands.
     config, reader = minhash.MinhashConfig(hash_config=HashConfig(precision=64)), JsonlReader(str(CORPUS))
     removing = [reader, minhash.MinhashDedupFilter("removed"), JsonlWriter("kept", compression=None)]
     for steps, tasks in (

@@ -16,7 +16,7 @@ def words_of(text: str) -> list[bytes]:
     found = text.casefold().encode().translate(_ASCII_BREAKS).split()
     if text.isascii():
         return found
-    # The pattern alone gives the same, at a third of the speed.
+    # The pattern alone gives the same, more slowly.
     words = []
     for each in found:
         if each.isascii():
