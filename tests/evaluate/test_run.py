@@ -11,7 +11,7 @@ from lm_eval.tasks import TaskManager
 
 from tests.drive import plan, run
 from tests.evaluate.tasks import ITEMS, choice_task, write_task
-from tests.tiny import PAGES, save_language_model, write_jsonl
+from tests.tiny import PAGES, plain_ids, save_language_model, write_jsonl
 from tokenmill.errors import UserError
 
 
@@ -56,6 +56,21 @@ def test_a_task_file_gives_the_harnesss_figures(measuring, settings):
     for metric in ("acc", "acc_stderr", "acc_norm"):
         assert ours[metric] == pytest.approx(theirs[f"{metric},none"])
     assert ours["acc"] > 0 and ours["items"] == settings.get("limit", 20)
+
+
+@pytest.mark.parametrize("kind", ["multiple_choice", "generate_until"])
+def test_a_task_records_the_most_tokens_that_the_model_read_at_once(measuring, tokenizer, monkeypatch, kind):
+    monkeypatch.setattr("tokenmill.evaluate.harness._BATCH_ON_A_CPU", "auto")
+    item = {"query": "The river runs", "choices": ["dry", "to the sea"], "gold": 0}
+    if kind == "multiple_choice":
+        # Less the end-of-text token, and the last one, which is only predicted.
+        task, expected = choice_task(rows=[item]), len(plain_ids(tokenizer, ["The river runs to the sea"])[0]) - 2
+    else:
+        writing = {"doc_to_text": "query", "doc_to_target": "query", "metric_list": [{"metric": "exact_match"}]}
+        writing["generation_kwargs"] = {"until": ["\0"], "max_gen_toks": 5, "min_new_tokens": 5}
+        task = write_task("write", [item], output_type=kind, **writing)
+        expected = len(plain_ids(tokenizer, [item["query"]])[0]) - 1 + 4
+    assert result(measuring(task=task))["longest_window"] == expected
 
 
 @pytest.mark.slow

@@ -68,7 +68,9 @@ def test_a_group_is_the_models_that_differ_only_in_seed(packing):
 
     models = [model("a", seed=[0, 1]), model("b", seed=2, devices=2), model("again", seed=1), model("long", epochs=2)]
     models += [model("tuned", "a", seed=[0, 1]), model("other", "long", seed=3), {"name": "x", "init_from": "long"}]
-    assert {group.name: group.models for group in groups_of(plan(packing() | {"models": models}).plan)} == {
+    groups = groups_of(plan(packing() | {"models": models}).plan)
+    assert groups[-1].trained == ["long"]
+    assert {group.name: group.models for group in groups} == {
         "a+b": ["a-seed0", "a-seed1", "b"],
         "tuned": ["tuned-seed0", "tuned-seed1"],
         **{name: [name] for name in ("again", "long", "other", "x")},

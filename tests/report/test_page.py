@@ -10,7 +10,10 @@ from tests.drive import read_folder, run
 from tests.report.browser import PHONE, opened
 from tests.tiny import ARCHITECTURE, PAGES, plain_ids, write_jsonl
 from tokenmill.read.documents import Documents
+from tokenmill.report.fairness import cautions
+from tokenmill.report.job import Group, Outline
 from tokenmill.report.page import write_report
+from tokenmill.report.runs import Run
 
 MARKUP = "</blockquote><script>document.title = 'run'</script><img src=x.png> {{ 7 * 7 }} & " + "W" * 200
 
@@ -91,15 +94,26 @@ def test_the_comparison_has_the_groups_means_and_says_what_is_unfair(whole):
         # Student's t for one degree of freedom.
         assert (seeds, mean, interval) == ("2", f"{(a + b) / 2:.4f}", f"± {12.7062 * abs(a - b) / 2:.4f}")
     assert page.locator("#comparison li").inner_text().startswith("best minus all is")
-    cautions = page.locator(".caution").all_inner_texts()
+    shown = page.locator(".caution").all_inner_texts()
     expected = [
         "token budgets differ: all 256, best 5",
         "passes over the data differ",
         "trained on 32",
         "trained on 32",
     ]
-    for caution, words in zip(cautions, [*expected, "which dataset all trains on"], strict=True):
+    for caution, words in zip(shown, [*expected, "which dataset all trains on"], strict=True):
         assert words in caution
+
+
+def test_an_exported_copy_has_the_budget_of_the_model_that_it_copies(whole):
+    groups = [
+        Group(name="all", models=["all-seed0"], dataset="all"),
+        Group(name="rounded", models=["rounded"], dataset=None, copy_of="best-seed0"),
+    ]
+    outline = Outline(scores=[], datasets=[], groups=groups, evaluations=[], pins=[], jobs=[])
+    with contextlib.chdir(whole[1]):
+        runs = {model: Run.load(model) for model in ("all-seed0", "best-seed0")}
+    assert "token budgets differ: all 256, rounded 5" in next(cautions(outline, runs, {}))
 
 
 def test_a_config_that_only_scores_has_a_report(bert):

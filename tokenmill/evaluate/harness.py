@@ -8,6 +8,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -108,11 +109,20 @@ def task_texts(on: FetchedTask) -> Iterator[str]:
                 yield from (each for each in quoted if not request.idx and SHORTEST <= len(words_of(each)) < LONG)
 
 
+def _note_window(longest: list[int], model: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+    ids, cache = arguments[0] if arguments else options["input_ids"], options.get("past_key_values")
+    # The harness tries out batch sizes on windows of ones.
+    if not (ids == 1).all():
+        longest[0] = max(longest[0], ids.shape[1] + (cache.get_seq_length() if cache else 0))
+
+
 def run_task(on: FetchedTask, model: Any, tokenizer: Any, length: int, settings: Measuring) -> dict[str, Any]:
     from lm_eval import simple_evaluate
     from lm_eval.models.huggingface import HFLM
 
-    with _fetched(on) as (manager, loaded):
+    longest = [0]
+    noting = model.register_forward_pre_hook(partial(_note_window, longest), with_kwargs=True)
+    with noting, _fetched(on) as (manager, loaded):
         tasks = loaded["tasks"].values()
         if settings.num_fewshot and all(task.get_config("num_fewshot") == 0 for task in tasks):
             raise UserError(f"task {on.task.name} allows no examples, so the harness would ignore `num_fewshot`.")
@@ -126,7 +136,7 @@ def run_task(on: FetchedTask, model: Any, tokenizer: Any, length: int, settings:
             num_fewshot=settings.num_fewshot,
             log_samples=False,
         )
-    return _flat(found, next(iter(loaded["groups"]), None))
+    return _flat(found, next(iter(loaded["groups"]), None)) | {"longest_window": longest[0]}
 
 
 def _flat(found: dict[str, Any], group: str | None) -> dict[str, Any]:

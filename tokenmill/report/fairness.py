@@ -21,7 +21,7 @@ def _differ(figures: Mapping[str, float], ratio: float) -> bool:
 
 def cautions(outline: Outline, runs: Mapping[str, Run], results: Mapping[str, Results]) -> Iterator[str]:
     """`results` are by evaluation."""
-    trained = {group.name: [runs[model] for model in group.models] for group in outline.groups if group.dataset}
+    trained = {group.name: [runs[model] for model in group.trained] for group in outline.groups if group.trained}
     tokens = {name: fmean(run.tokens for run in each) for name, each in trained.items()}
     if _differ(tokens, _TOKENS_ALIKE):
         yield f"The token budgets differ: {_listed(tokens, ',.0f')}. More tokens help, whatever the data."
@@ -39,7 +39,7 @@ def cautions(outline: Outline, runs: Mapping[str, Run], results: Mapping[str, Re
             yield f"On {evaluation} the contexts differ: {_listed(lengths, ',')} tokens. Give it a `max_length`."
         for name, (run, *_) in trained.items():
             longest = max(stage["data"]["sequence_length"] for stage in run.stages)
-            if not run.stages[-1]["start"] and (window := own[name].get("longest_window", 0)) > longest:
+            if not run.stages[-1]["start"] and (window := own[name]["longest_window"]) > longest:
                 yield (
                     f"On {evaluation}, {name} read up to {window:,} tokens at once, but was trained on {longest:,}. "
                     f"Give the evaluation `max_length: {longest}`."

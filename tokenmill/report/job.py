@@ -32,6 +32,13 @@ class Group(Frozen):
     dataset: str | None
     # The models trained here that all of them go on from. The group's spread says nothing of their seeds.
     ancestors: tuple[str, ...] = ()
+    # For a model that is only exported: the one trained here whose weights it has.
+    copy_of: str | None = None
+
+    @property
+    def trained(self) -> list[str]:
+        """The models whose runs made the group's weights."""
+        return self.models if self.dataset else [self.copy_of] if self.copy_of else []
 
 
 class Outline(Frozen):

@@ -35,7 +35,8 @@ def _ancestors(plan: Plan, model: str) -> list[str]:
 
 def _group(plan: Plan, models: list[str]) -> Group:
     if models[0] not in plan.trained:
-        return Group(name=models[0], models=models, dataset=None)
+        source = plan.exported[models[0]].source
+        return Group(name=models[0], models=models, dataset=None, copy_of=source if isinstance(source, str) else None)
     names = dict.fromkeys(plan.trained[model].given.name for model in models)
     shared = tuple(sorted(set.intersection(*({*_ancestors(plan, model)} for model in models))))
     return Group(name="+".join(names), models=models, dataset=plan.trained[models[0]].dataset, ancestors=shared)
