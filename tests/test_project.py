@@ -2,6 +2,7 @@
 
 import ast
 import re
+import tomllib
 
 import pytest
 import yaml
@@ -36,8 +37,9 @@ STAGES = [
 ]
 
 
-def test_the_conda_environment_holds_the_pinned_list():
+def test_the_conda_environment_holds_the_pinned_list_and_the_harness():
     pins = [line for line in (ROOT / "envs/requirements.txt").read_text().splitlines() if line[:1].isalpha()]
+    pins += tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["eval"]
     assert yaml.safe_load((ROOT / "envs/tokenmill.yaml").read_text())["dependencies"][-1]["pip"] == pins
 
 
@@ -65,6 +67,16 @@ def test_every_config_key_is_documented():
         publish.PublishSubset,
     ):
         assert [key for key in model.model_fields if f"`{key}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))])
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], file
 
 
 def test_the_readmes_config_is_valid():
