@@ -1,5 +1,6 @@
 """The one object that rules use, in the shapes that Snakemake wants."""
 
+import gc
 import inspect
 import os
 import shlex
@@ -8,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from snakemake.io import IOFile
 
@@ -30,6 +31,15 @@ from tokenmill.workflow.steps import Steps
 from tokenmill.workflow.targets import Targets
 
 Wildcards = Mapping[str, str]
+Function = TypeVar("Function", bound=Callable[..., object])
+# Jobs live as long as the process, and at Python's 10 it spends a tenth of a large dry run on going through them.
+_YOUNG_COLLECTIONS_TO_A_FULL_ONE = 1000
+
+
+def _signed(function: Function) -> Function:
+    """Snakemake asks for a function's signature at each call, and working it out takes as long as our answer."""
+    vars(function)["__signature__"] = inspect.signature(function)
+    return function
 
 
 @cache
@@ -45,6 +55,7 @@ def _call(owner: object, method: str, wildcards: Wildcards) -> Any:
 class Mill:
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         show_on_console("plan")
+        gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS_TO_A_FULL_ONE)
         self._workflow, self._started, self._hooked = workflow, time.time(), False
         self._answers: dict[str, object] = {}
         in_a_job = workflow.remote_exec or (not workflow.is_main_process and submitted.VARIABLE in os.environ)
@@ -118,7 +129,7 @@ class Mill:
             self._redo_if_unknown_and_stale(step := self._step(stage, wildcards))
             return step.inputs
 
-        return lambda wildcards: self._answer(f"{stage} inputs", wildcards, partial(inputs, wildcards))
+        return _signed(lambda wildcards: self._answer(f"{stage} inputs", wildcards, partial(inputs, wildcards)))
 
     def _redo_if_unknown_and_stale(self, step: Step) -> None:
         """Snakemake trusts any output that it has no record of, as after results/ was copied without .snakemake/."""
@@ -133,15 +144,18 @@ class Mill:
             self._hook()
             return (self.targets.retire_job() if stage == "retire" else self._step(stage, wildcards).job).param
 
-        return lambda wildcards: self._answer(f"{stage} job", wildcards, partial(param, wildcards))
+        return _signed(lambda wildcards: self._answer(f"{stage} job", wildcards, partial(param, wildcards)))
 
     def untracked(self, name: str) -> Callable[..., str]:
         """Snakemake does not track a param whose function takes `output`."""
-        return lambda wildcards, output: self._answer(name, wildcards, lambda: _call(self._untracked, name, wildcards))
+        return _signed(
+            lambda wildcards, output: self._answer(name, wildcards, lambda: _call(self._untracked, name, wildcards))
+        )
 
-    def scripts(self, wildcards: Wildcards, output: object) -> str:
+    @property
+    def scripts(self) -> Callable[..., str]:
         """How a script is started. Were it tracked, a new environment would redo everything."""
-        return self._scripts
+        return _signed(lambda wildcards, output: self._scripts)
 
     def target(self, name: str) -> Callable[[Wildcards], list[str]]:
         def files(wildcards: Wildcards) -> list[str]:
@@ -159,7 +173,7 @@ class Mill:
                 return self._need(stage, wildcards).threads
             return locally or _call(self._threads, stage, wildcards)
 
-        return lambda wildcards: self._answer(f"{stage} threads", wildcards, partial(threads, wildcards))
+        return _signed(lambda wildcards: self._answer(f"{stage} threads", wildcards, partial(threads, wildcards)))
 
     def resources(self, stage: str) -> dict[str, object]:
         """Without `--jobs` there is no cluster, and working them out would only slow a dry run."""
@@ -173,7 +187,7 @@ class Mill:
             return self._answer(f"{stage} {name}", wildcards, work_out)
 
         def function(name: str) -> Callable[..., object]:
-            return lambda wildcards, attempt: resource(name, wildcards, attempt)
+            return _signed(lambda wildcards, attempt: resource(name, wildcards, attempt))
 
         names = Cluster.of({}).resources(stage, Need(), 1)
         return {**{name: function(name) for name in names}, **fixed_resources(stage)}
