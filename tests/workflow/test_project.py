@@ -61,6 +61,15 @@ def test_it_works_as_a_module_beside_other_rules_and_handlers(packing):
     assert json.loads(Path("copy.json").read_text())["sources"]["web"]["rows"] == 5 and Path("started").exists()
 
 
+def test_another_software_environment_redoes_their_rules_and_none_of_ours(packing):
+    Path("Snakefile").write_text(THEIRS)
+    snakemake("copy.json", "-s", "Snakefile", config={"tokenmill": packing(PAGES[:5])})
+    # What a run under `--sdm conda` leaves.
+    for record in filter(Path.is_file, Path(".snakemake/metadata").rglob("*")):
+        record.write_text(json.dumps(json.loads(record.read_text()) | {"software_stack_hash": "another"}))
+    assert would_run("copy.json", "-s", "Snakefile") == {"theirs": 1}
+
+
 def test_one_shard_is_a_target_and_inspect_and_snakemakes_views_show_what_is_left(packing):
     config = packing(shard_size="40kB")
     first, *others = plan(config).shards["web"]
@@ -72,7 +81,7 @@ def test_one_shard_is_a_target_and_inspect_and_snakemakes_views_show_what_is_lef
     packing = stages["pack data/web"]
     assert (packing["done"], stages["index data"]["done"], stages["index data"]["seconds_left"]) == (1, 0, None)
     assert 0 < packing["seconds_spent"] == pytest.approx(packing["seconds_left"] * packed / (size - packed))
-    assert f"{len(others) + 2} jobs are left" in inspect_config(Path("config.yaml"), as_json=False)
+    assert f"{len(others) + 2} jobs left" in inspect_config(Path("config.yaml"), as_json=False)
     assert snakemake("--dag").count('label = "pack_shard') == len(others) + 1
     assert snakemake("--rulegraph").count('label = "pack_shard') == 1
     assert next(line for line in snakemake("--summary").splitlines() if line.startswith(chunk)).endswith("no update")

@@ -24,6 +24,17 @@ def start(workflow: Any, steps: Steps, targets: Targets) -> None:
             copy_folder(final, layout.path(layout.PREVIOUS_CHECKPOINT, model=model))
 
 
+def overlook_our_environment(persistence: Any) -> None:
+    """Or a new pin, a moved project or one command without `--sdm conda` would score and train all over again.
+
+    A job's `version` says when its output changes. Other rules of the same workflow keep Snakemake's way.
+    """
+    changed = persistence._software_stack_changed
+    persistence._software_stack_changed = lambda job, file=None: (
+        not str(job.rule.conda_env).endswith("envs/tokenmill.yaml") and changed(job, file)
+    )
+
+
 def repeat_errors(since: float) -> None:
     """End a failed run with its causes: Snakemake's own report buries them, and a cluster job has no console."""
     messages: dict[str, Path] = {}

@@ -205,6 +205,7 @@ class Mill:
         self._hooked = True
         # Nothing is lost by it: outputs appear whole or not at all.
         self._workflow.dag_settings.force_incomplete = True
+        hooks.overlook_our_environment(self._workflow.persistence)
 
         def put_first(name: str, ours: Callable[[], None]) -> None:
             theirs = getattr(self._workflow, name)
