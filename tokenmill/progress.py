@@ -10,6 +10,10 @@ log = logging.getLogger("tokenmill")
 SECONDS_BETWEEN_LINES = 10
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 class Progress:
     def __init__(self, what: str, total: int | None, unit: str) -> None:
         self.what, self.total, self.unit = what, total, unit

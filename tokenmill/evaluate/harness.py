@@ -122,14 +122,18 @@ def run_task(on: FetchedTask, model: Any, tokenizer: Any, length: int, settings:
 
     longest = [0]
     noting = model.register_forward_pre_hook(partial(_note_window, longest), with_kwargs=True)
-    with noting, _fetched(on) as (manager, loaded):
+    # Outside a repository, git would print "fatal" when the harness asks it for a commit.
+    with noting, patch("lm_eval.evaluator.get_git_commit_hash", str), _fetched(on) as (manager, loaded):
         tasks = loaded["tasks"].values()
         if settings.num_fewshot and all(task.get_config("num_fewshot") == 0 for task in tasks):
             raise UserError(f"task {on.task.name} allows no examples, so the harness would ignore `num_fewshot`.")
         whole_texts = any(task.get_config("output_type") == "loglikelihood_rolling" for task in tasks)
         batch = "auto" if model.device.type == "cuda" else 1 if whole_texts else _BATCH_ON_A_CPU
+        # It warns of options that we do not use, whenever it is handed a loaded model.
+        with patch("lm_eval.models.huggingface.eval_logger"):
+            wrapped = HFLM(model, tokenizer=tokenizer, batch_size=batch, max_length=length)
         found = simple_evaluate(
-            HFLM(model, tokenizer=tokenizer, batch_size=batch, max_length=length),
+            wrapped,
             tasks=[on.task.name],
             task_manager=manager,
             limit=settings.limit,

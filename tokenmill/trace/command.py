@@ -11,6 +11,7 @@ from tokenmill.inspect.block import harmless
 from tokenmill.keep.accounts import WORDS, Dropped
 from tokenmill.pack.find import find_dataset
 from tokenmill.pack.manifest import FILE, Manifest
+from tokenmill.progress import counted
 from tokenmill.read.origins import place
 from tokenmill.trace.blocks import documents_in
 from tokenmill.trace.rows import fates_of
@@ -67,7 +68,7 @@ def in_words(answer: Answer) -> str:
 
 def _lines(answer: Answer) -> Iterator[str]:
     if "step" in answer:
-        yield f"Step {answer['step']} of {answer['model']} reads {len(answer['blocks']):,} blocks."
+        yield f"Step {answer['step']} of {answer['model']} reads {counted(len(answer['blocks']), 'block')}."
     for block in answer.get("blocks", ()):
         yield f"Block {block['block']} of {answer['dataset']}/{block['split']}{_read_at(block)}"
         for each in block["documents"]:

@@ -20,7 +20,7 @@ from tokenmill.config.training import Execution
 from tokenmill.convert import checkpoint, gate
 from tokenmill.errors import UserError
 from tokenmill.pack.blocks import Blocks
-from tokenmill.progress import log
+from tokenmill.progress import counted, log
 from tokenmill.read.ahead import one_ahead
 from tokenmill.train import points, schedule
 from tokenmill.train.batches import Batcher
@@ -92,7 +92,9 @@ class _Loop:
         where = (
             f"{fabric.world_size} x {devices.kind} ({execution.strategy})" if fabric.world_size > 1 else fabric.device
         )
-        log.info(f"{parameters / 1e6:,.1f}M parameters, in {devices.precision} on {where}, {size} blocks a pass")
+        log.info(
+            f"{parameters / 1e6:,.1f}M parameters, in {devices.precision} on {where}, {counted(size, 'block')} a pass"
+        )
         if point:
             log.info(f"resuming from {point}")
             if changed := [key for key, value in setup.items() if report["ran_on"][-1].get(key) != value]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tokenmill import timing
 from tokenmill.config.load import load, read
-from tokenmill.progress import Progress
+from tokenmill.progress import Progress, counted
 from tokenmill.workflow.needs import stored_bytes, text_bytes
 from tokenmill.workflow.plan import make_plan
 from tokenmill.workflow.receipts import is_current
@@ -48,9 +48,9 @@ def inspect_config(file: Path, as_json: bool) -> str:
         lines.append(f"{each.name:36}{each.done:10,}{each.jobs - each.done:10,}{times}")
     left, unknown = sum(each.jobs - each.done for each in stages), sum(each.seconds_left is None for each in stages)
     total = timing.in_words(sum(each.seconds_left or 0 for each in stages))
-    besides = f", besides the {unknown} stages with no finished job to go by" * bool(unknown)
+    besides = f", besides {counted(unknown, 'stage')} with no finished job to go by" * bool(unknown)
     return "\n".join(
-        [*lines, f"\n{left:,} jobs are left: {total} if run one by one{besides}." if left else "\nAll is done."]
+        [*lines, f"\n{counted(left, 'job')} left: {total} if run one by one{besides}." if left else "\nAll is done."]
     )
 
 
