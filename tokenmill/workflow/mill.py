@@ -116,6 +116,9 @@ class Mill:
             self._answers[submitted.question(name, wildcards)] = answer
         return answer
 
+    def _answering(self, name: str, work_out: Callable[[Wildcards], Any]) -> Callable[[Wildcards], Any]:
+        return _signed(lambda wildcards: self._answer(name, wildcards, partial(work_out, wildcards)))
+
     def _step(self, stage: str, wildcards: Wildcards) -> Step:
         step: Step = _call(self.steps, stage, wildcards)
         if "key" in wildcards.keys() and wildcards["key"] != step.job.key:  # noqa: SIM118 (not a real mapping)
@@ -129,7 +132,7 @@ class Mill:
             self._redo_if_unknown_and_stale(step := self._step(stage, wildcards))
             return step.inputs
 
-        return _signed(lambda wildcards: self._answer(f"{stage} inputs", wildcards, partial(inputs, wildcards)))
+        return self._answering(f"{stage} inputs", inputs)
 
     def _redo_if_unknown_and_stale(self, step: Step) -> None:
         """Snakemake trusts any output that it has no record of, as after results/ was copied without .snakemake/."""
@@ -144,7 +147,7 @@ class Mill:
             self._hook()
             return (self.targets.retire_job() if stage == "retire" else self._step(stage, wildcards).job).param
 
-        return _signed(lambda wildcards: self._answer(f"{stage} job", wildcards, partial(param, wildcards)))
+        return self._answering(f"{stage} job", param)
 
     def untracked(self, name: str) -> Callable[..., str]:
         """Snakemake does not track a param whose function takes `output`."""
@@ -162,7 +165,7 @@ class Mill:
             self._hook()
             return getattr(self.targets, name)()
 
-        return lambda wildcards: self._answer(f"target {name}", wildcards, partial(files, wildcards))
+        return self._answering(f"target {name}", files)
 
     def _need(self, stage: str, wildcards: Wildcards) -> Need:
         return _call(self._needs, stage, wildcards)
@@ -173,7 +176,7 @@ class Mill:
                 return self._need(stage, wildcards).threads
             return locally or _call(self._threads, stage, wildcards)
 
-        return _signed(lambda wildcards: self._answer(f"{stage} threads", wildcards, partial(threads, wildcards)))
+        return self._answering(f"{stage} threads", threads)
 
     def resources(self, stage: str) -> dict[str, object]:
         """Without `--jobs` there is no cluster, and working them out would only slow a dry run."""
