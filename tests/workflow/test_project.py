@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -95,3 +96,14 @@ def test_a_batch_of_pack_is_its_share_of_the_shards(packing):
 
 def test_snakemakes_lint_passes(packing):
     assert "in a good condition" in snakemake("--lint", config=packing(PAGES[:5]))
+
+
+def test_no_command_line_grows_with_the_number_of_shards(packing):
+    def longest(shard_size):
+        config = packing(shard_size=shard_size, dedup="exact")
+        commands = re.findall(r"scripts/(\w+)\.py (.*)", snakemake("-n", "-p", config=config))
+        return len(plan(config).shards["web"]), {name: len(line) for name, line in commands}
+
+    (few, short), (many, long) = longest("40kB"), longest("1kB")
+    assert many > 20 * few and {"pack", "dedup", "index", "report"} <= short.keys()
+    assert long == short
